@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,15 +10,13 @@ from autofix_backward.entries import Reach, entries
 from autofix_backward.findings import Finding, Report
 from autofix_backward.project.source import SourceError
 from autofix_backward.rules import optimizer_hook
+from autofix_backward.stack import on_deep_stack
 
 if TYPE_CHECKING:
     from autofix_backward.crash import Crash
     from autofix_backward.project.workspace import Project
 
 __all__ = ["analyse", "entries"]
-
-# The interpreter recurses as deeply as the code nests, which the parser limits.
-_RECURSION_LIMIT = 30_000
 
 
 def analyse(
@@ -38,18 +33,8 @@ def analyse(
         return Report(tuple(findings))
     from autofix_backward.programs import Programs
 
-    with _deep_recursion(path):
-        report = Programs(project, path, imported, crash).report(fixes)
-    return replace(report, findings=(*findings, *report.findings))
-
-
-@contextmanager
-def _deep_recursion(path: Path) -> Iterator[None]:
-    limit = sys.getrecursionlimit()
-    sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
     try:
-        yield
+        report = on_deep_stack(lambda: Programs(project, path, imported, crash).report(fixes))
     except RecursionError:
         raise SourceError(path, "nested too deeply to be analysed") from None
-    finally:
-        sys.setrecursionlimit(limit)
+    return replace(report, findings=(*findings, *report.findings))
