@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -144,7 +143,6 @@ class _Task:
         except Exception as error:
             report = _failure(entry, _describe(error))
         project.trim()
-        gc.collect(0)  # An analysis leaves cycles, which are cheapest to free while still in cache.
         return replace(report, reads=frozenset(reads)), sources
 
 

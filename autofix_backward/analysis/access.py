@@ -115,6 +115,7 @@ def part(m: Machine, owner: Unknown, key: Hashable, site: ast.expr | None) -> Va
     """An attribute or item of an unknown value, which shares that value's graph."""
     value = owner.parts.get(key)
     if value is None:
+        m.owners.append(owner)
         value = owner.parts[key] = share(owner)
         value.name = key if isinstance(key, str) else owner.name
         value.term = m.choices.term(identity(owner), key)

@@ -191,6 +191,7 @@ def _run(
 ) -> Value:
     scope = Scope(function.closure)
     frame = Frame(function.module, scope, function, m.frame.depth + 1)
+    m.frames.append(frame)
     frame.call, frame.on_yield, frame.start = call.site, on_yield, m.tick()
     frame.receiver = call.args[0] if function.cls and call.args else None
     _bind(m, function, call, scope)

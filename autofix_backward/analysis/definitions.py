@@ -116,8 +116,8 @@ def complete(m: Machine, cls: Class) -> None:
 def _inherit(m: Machine, cls: Class, base: Value) -> None:
     if isinstance(base, Class):
         complete(m, base)
-        cls.lineage = [each for each in cls.lineage if each not in base.lineage[1:]]
-        cls.lineage += [each for each in base.lineage if each not in cls.lineage]
+        cls.bases = [each for each in cls.bases if each not in base.bases]
+        cls.bases += [each for each in base.lineage if each not in cls.lineage]
         cls.libraries += base.libraries
         cls.fields += base.fields
         cls.record = cls.record or base.record

@@ -46,15 +46,19 @@ _BUDGET_PER_LINE = 8
 
 
 class Run:
-    """One path through one program."""
+    """One path through one program. Its visits and values can be read only while it lives."""
 
     def __init__(self, start: Start, m: Machine, result: Value | None, generous: bool) -> None:
+        self._machine = m
         self.start = start
         self.trace = m.trace
         self.choices = m.choices
         self.modules = [module for module in m.modules.values() if module]
         self.result = result  # What a function gives to a caller that is out of sight.
         self.lifetimes = Lifetimes(m.trace, generous)
+
+    def __del__(self) -> None:
+        self._machine.release()
 
     @cached_property
     def history(self) -> History:
@@ -218,7 +222,7 @@ def _may_differ_next_time(m: Machine) -> bool:
 
 def _inherited_caller(cls: Class, name: str) -> str | None:
     """A base class may hold the loop around a subclass's step."""
-    for base in cls.lineage[1:]:
+    for base in cls.bases:
         for caller, member in base.members.items():
             if isinstance(member, Function) and cls.find(caller) is member:
                 loops_in_it = (

@@ -125,29 +125,37 @@ def _produce(
     m: Machine, expression: _Comprehension, first: Value, emit: Callable[[], None]
 ) -> bool:
     """Calls `emit` with the variables bound, and tells whether a real run has no more items."""
-    exact = []
-
-    def level(depth: int) -> bool:
-        if depth == len(expression.generators):
-            emit()
-            return True
-        clause = expression.generators[depth]
-
-        def body(item: Value) -> bool:
-            targets.assign(m, clause.target, item)
-            return not all(branches.holds(m, test) for test in clause.ifs) or level(depth + 1)
-
-        iterable = m.evaluate(clause.iter) if depth else first
-        exact.append(loops.iterate(m, iterable, clause.iter, body))
-        return True
-
+    exact: list[bool] = []
     outer = m.scope
     m.scope = Scope(outer)
     try:
-        level(0)
+        _run_clauses(m, expression.generators, first, emit, exact)
     finally:
         m.scope = outer
     return all(exact)
+
+
+def _run_clauses(
+    m: Machine,
+    clauses: list[ast.comprehension],
+    iterable: Value,
+    emit: Callable[[], None],
+    exact: list[bool],
+) -> None:
+    clause, inner = clauses[0], clauses[1:]
+
+    def body(item: Value) -> bool:
+        targets.assign(m, clause.target, item)
+        for test in clause.ifs:
+            if not branches.holds(m, test):
+                return True
+        if inner:
+            _run_clauses(m, inner, m.evaluate(inner[0].iter), emit, exact)
+        else:
+            emit()
+        return True
+
+    exact.append(loops.iterate(m, iterable, clause.iter, body))
 
 
 def _list_comprehension(m: Machine, expression: ast.ListComp | ast.GeneratorExp) -> Value:

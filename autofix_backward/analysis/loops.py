@@ -40,7 +40,7 @@ Body = Callable[[Value], bool]  # Runs one pass on an item, and tells whether to
 
 
 class _Stop(Exception):
-    """Unwinds a generator whose consumer has left its loop."""
+    """Unwinds a generator whose consumer has left its loop, which is the argument."""
 
 
 class Loop:
@@ -199,21 +199,20 @@ def _pair(loop: Loop, first: int, item: Value) -> Seq:
 
 def _drive(m: Machine, loop: Loop, stream: Stream, body: Body) -> bool:
     frame, scope, visit = m.frame, m.scope, m.visit
-    stop = _Stop()
 
     def consume(item: Value) -> None:
         producer = m.frame, m.scope, m.visit
         m.frame, m.scope, m.visit = frame, scope, visit
         try:
             if not loop.run_pass(lambda: body(item)):
-                raise stop
+                raise _Stop(loop)
         finally:
             m.frame, m.scope, m.visit = producer
 
     try:
         return stream.drive(consume) is True
     except _Stop as raised:
-        if raised is not stop:
+        if raised.args[0] is not loop:
             raise
         return False
 

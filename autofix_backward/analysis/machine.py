@@ -93,6 +93,8 @@ class Machine:
         self.entry = module
         self.modules: dict[Path, Module | None] = {module.source.path: module}
         self.frame = Frame(module, module, None, 0)
+        self.frames = [self.frame]  # All that there have been.
+        self.owners: list[Unknown] = []  # Those with a part, which points back at them.
         self.scope: Scope = module
         self.visit = Visit(ast.Pass(lineno=1, col_offset=0), self.frame, None, 0)
         self.grad_enabled = True
@@ -125,6 +127,19 @@ class Machine:
             if jump is not None:
                 return jump
         return None
+
+    def release(self) -> None:
+        """Breaks the cycles of a run that nothing will read again, so that it is freed at once.
+
+        The collector would take as long as a fifth of the analysis to find them.
+        """
+        for frame in self.frames:
+            frame.release()
+        for owner in self.owners:
+            owner.parts.clear()
+        for module in filter(None, self.modules.values()):
+            module.stars.clear()
+        vars(self).clear()
 
     def call(self, callee: Value, call: Call) -> Value:
         return calls.call_value(self, callee, call)

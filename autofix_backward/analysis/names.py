@@ -136,6 +136,7 @@ def entered(m: Machine, module: Module, scope: Scope) -> Iterator[None]:
     """Runs code late, as it would have run at the import: outside every loop and `no_grad`."""
     before = m.frame, m.scope, m.grad_enabled, m.pass_start
     m.frame = Frame(module, scope, None, m.frame.depth + 1)
+    m.frames.append(m.frame)
     m.scope, m.grad_enabled, m.pass_start = scope, True, 0
     try:
         yield

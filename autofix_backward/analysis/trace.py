@@ -46,6 +46,12 @@ class Frame:
         self.returned_at: Visit | None = None
         self.on_yield: Callable[[Value], None] | None = None
 
+    def release(self) -> None:
+        self.scope.variables.clear()
+        self.scope.arguments.clear()
+        self.function = self.receiver = self.result = self.returned_at = self.on_yield = None
+        del self.module, self.scope
+
     @property
     def is_constructor(self) -> bool:
         return self.function is not None and getattr(self.function.syntax, "name", "") == "__init__"

@@ -268,21 +268,29 @@ class Function(Value):
 
 
 class Class(Value):
-    __slots__ = ("fields", "libraries", "lineage", "members", "module", "name", "pending", "record")
+    __slots__ = ("bases", "fields", "libraries", "members", "module", "name", "pending", "record")
 
     def __init__(self, name: str, module: Module) -> None:
         self.name = name
         self.module = module
         self.members: dict[str, Value] = {}
-        self.lineage: list[Class] = [self]  # Itself and its readable bases, in look-up order.
+        self.bases: list[Class] = []  # All the readable ones, in look-up order.
         self.libraries: list[str] = []  # The other bases; "" for one without a name.
         self.fields: list[str] = []
         self.record = False  # It is a dataclass.
         self.pending: tuple[ast.ClassDef, Scope] | None = None  # Its body, until it is used.
 
+    @property
+    def lineage(self) -> list[Class]:
+        return [self, *self.bases]
+
     def find(self, name: str, after: Class | None = None) -> Value | None:
-        start = self.lineage.index(after) + 1 if after and after in self.lineage else 0
-        for cls in self.lineage[start:]:
+        bases = self.bases
+        if after is not None and after in bases:
+            bases = bases[bases.index(after) + 1 :]
+        elif after is not self and name in self.members:
+            return self.members[name]
+        for cls in bases:
             if name in cls.members:
                 return cls.members[name]
         return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from autofix_backward.project.discovery import Files, discover
 from autofix_backward.project.layout import absolute, find_root
 from autofix_backward.project.settings import Settings
 from autofix_backward.project.source import Source, SourceError
+from autofix_backward.project.workers import relaxed_collector
 from autofix_backward.project.workspace import Project
 
 STDIN = Path("-")
@@ -64,9 +66,11 @@ class Inputs:
         crash, advice = (
             _read_crash(self.traceback, project, files) if self.traceback else (None, None)
         )
-        with progress_bar() as progress:
+        with progress_bar() as progress, relaxed_collector():
             checker = Checker(settings, fixes, crash, self.jobs, progress)
-            return Analysis(checker, project, checker.check(project, files), advice)
+            result = checker.check(project, files)
+            gc.freeze()  # Or the collector would walk every syntax tree once it is let loose.
+        return Analysis(checker, project, result, advice)
 
     def _named(self) -> Sequence[Path]:
         if not self.stdin_filename:

@@ -26,7 +26,7 @@ def available_cores() -> int:
 def relaxed_collector() -> Iterator[None]:
     """Syntax trees have no cycles, yet by default the collector walks them again and again."""
     thresholds = gc.get_threshold()
-    gc.set_threshold(700_000, 1000, 10)
+    gc.set_threshold(1_500_000, 1000, 10)
     try:
         yield
     finally:

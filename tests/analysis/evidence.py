@@ -25,13 +25,13 @@ def program(text):
     return SET_UP + textwrap.dedent(text)
 
 
-def lifetimes(text):
-    """The evidence of each path that is explored."""
+def runs(text):
+    """Each path that is explored."""
     root = Path(__file__).parent
     source = Source.from_text(root / "imagined.py", program(text))
     project = Project(root).with_sources([source])
     explorer = Explorer(project, source, Torch(None), Outline(DIFFERENTIATING, REPORTING))
-    return [each.lifetimes for each in explorer.paths(MAIN)]
+    return explorer.paths(MAIN)
 
 
 def statement(event):

@@ -2,11 +2,11 @@
 
 import pytest
 
-from tests.analysis.evidence import lifetimes
+from tests.analysis.evidence import runs
 
 
 def may_raise(text):
-    return any(reuse.raises for path in lifetimes(text) for reuse in path.reuses)
+    return any(reuse.raises for path in runs(text) for reuse in path.lifetimes.reuses)
 
 
 @pytest.mark.parametrize(

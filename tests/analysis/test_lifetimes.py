@@ -2,12 +2,12 @@
 
 import pytest
 
-from tests.analysis.evidence import lifetimes, program, statement
+from tests.analysis.evidence import program, runs, statement
 from tests.running import run
 
 
 def test_a_reuse_names_both_backwards():
-    (evidence,) = lifetimes(
+    (path,) = runs(
         """
         shared = a(x)
         shared.sum().backward()
@@ -15,14 +15,14 @@ def test_a_reuse_names_both_backwards():
         shared.mean().backward()
         """
     )
-    (reuse,) = evidence.reuses
+    (reuse,) = path.lifetimes.reuses
     assert statement(reuse.freed_by) == "shared.sum().backward()"
     assert statement(reuse.backward) == "shared.mean().backward()"
     assert reuse.update is None
 
 
 def test_a_retained_graph_is_outdated_by_a_step():
-    (evidence,) = lifetimes(
+    (path,) = runs(
         """
         shared = b(a(x))
         shared.sum().backward(retain_graph=True)
@@ -30,7 +30,7 @@ def test_a_retained_graph_is_outdated_by_a_step():
         shared.mean().backward()
         """
     )
-    (reuse,) = evidence.reuses
+    (reuse,) = path.lifetimes.reuses
     assert reuse.freed_by is None
     assert reuse.outdated
     assert statement(reuse.update) == "b_opt.step()"
@@ -56,5 +56,5 @@ def test_a_reuse_raises_exactly_when_torch_does(value, first, raises):
     text = f"t = {value}\n{first}\nt.mean().backward()\n"
     ran = run(program(text))
     assert (ran.backward_twice or ran.modified_in_place) if raises else ran.error is None
-    (evidence,) = lifetimes(text)
-    assert any(reuse.raises for reuse in evidence.reuses) == raises
+    (path,) = runs(text)
+    assert any(reuse.raises for reuse in path.lifetimes.reuses) == raises

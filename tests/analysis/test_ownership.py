@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.analysis.evidence import lifetimes
+from tests.analysis.evidence import runs
 
 
 @pytest.mark.parametrize(
@@ -20,7 +20,7 @@ from tests.analysis.evidence import lifetimes
     ],
 )
 def test_the_owner_is_what_is_stepped_or_read(before, after, owners):
-    (evidence,) = lifetimes(
+    (path,) = runs(
         f"""
         a(x).sum().backward()
         b(x).sum().backward()
@@ -29,10 +29,10 @@ def test_the_owner_is_what_is_stepped_or_read(before, after, owners):
         {after}
         """
     )
-    only_a, only_b, both = evidence.backwards
+    only_a, only_b, both = path.lifetimes.backwards
     weights = {
-        "a": evidence.leaves(evidence.executed[only_a]),
-        "b": evidence.leaves(evidence.executed[only_b]),
+        "a": path.lifetimes.leaves(path.lifetimes.executed[only_a]),
+        "b": path.lifetimes.leaves(path.lifetimes.executed[only_b]),
     }
-    owner = evidence.ownership.owner(both)
+    owner = path.lifetimes.ownership.owner(both)
     assert "".join(name for name, leaves in weights.items() if leaves & owner) == owners
