@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from autofix_backward.analysis import names
 from autofix_backward.analysis.trace import Syntax
 from autofix_backward.analysis.values import (
+    ARGUMENT,
     Bound,
     Call,
     Class,
@@ -19,7 +20,6 @@ from autofix_backward.analysis.values import (
     Function,
     Method,
     Object,
-    Origin,
     Package,
     Role,
     Seq,
@@ -39,13 +39,13 @@ if TYPE_CHECKING:
 
 
 def attribute(m: Machine, owner: Value, name: str, site: ast.expr) -> Value:
-    if isinstance(owner, Object):
+    if type(owner) is Object:
         value = owner.attributes.get(name)
         if value is None:
             return _inherited(m, owner, name, site, None)
         m.loaded(owner, name, value, site)
         return value
-    if isinstance(owner, External):
+    if type(owner) is External:
         return owner.member(name)
     if isinstance(owner, Tensor):
         if isinstance(owner, Unknown) and name in owner.parts:
@@ -93,7 +93,7 @@ def _inherited(m: Machine, owner: Object, name: str, site: ast.expr, after: Clas
     if value is None:
         value = owner.guesses.get(name)
     if value is None:
-        value = owner.guesses[name] = Unknown(Origin.ARGUMENT)
+        value = owner.guesses[name] = Unknown(ARGUMENT)
         value.name = name
     return value
 

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import ast
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
 
 from autofix_backward.analysis.choices import COMPARISONS, MIRRORED
 from autofix_backward.analysis.trace import Syntax
 from autofix_backward.analysis.values import (
+    ARGUMENT,
+    COMPUTED,
+    PLAIN,
+    UNDEFINED,
     Call,
     Condition,
     Const,
@@ -62,24 +66,24 @@ _MOST_COPIES = 8
 
 
 def is_tensor_like(value: Value) -> bool:
-    if not isinstance(value, Unknown):
-        return isinstance(value, Tensor)
-    return bool(value.node or value.leaf or value.storage or value.derivative_of)
+    if isinstance(value, Unknown):
+        return (value.node or value.leaf or value.storage or value.derivative_of) is not None
+    return type(value) is not Const and isinstance(value, Tensor)
 
 
 def binary(m: Machine, op: ast.operator, left: Value, right: Value, site: Syntax) -> Value:
     name, fold = OPERATORS[type(op)]
-    if text_of(left) is not None and name != "add":
+    if type(left) is Const and isinstance(left.value, str) and name != "add":
         return symbolic(m, name, left, right)
-    if isinstance(left, Object) or isinstance(right, Object):
+    if type(left) is Object or type(right) is Object:
         return _on_objects(m, "truediv" if name == "div" else name, left, right, site)
-    if isinstance(left, Seq) or isinstance(right, Seq):
+    if type(left) is Seq or type(right) is Seq:
         return _on_sequences(m, name, left, right)
     if is_none(left) or is_none(right):
         m.mishap(site)
     if is_tensor_like(left) or is_tensor_like(right):
         return m.library.operate(m, name, [left, right], site)
-    if isinstance(left, Const) and isinstance(right, Const) and fold:
+    if type(left) is Const and type(right) is Const and fold:
         folded = _fold(name, fold, left.value, right.value)
         if folded is not None:
             return folded
@@ -87,9 +91,9 @@ def binary(m: Machine, op: ast.operator, left: Value, right: Value, site: Syntax
         counted = _on_counts(name, left, right)
         if counted is not None:
             return counted
-    amount = integer_of(right)
-    if isinstance(left, Unknown) and amount is not None and name in ("add", "sub"):
-        shifted = Unknown(_origin(left, right), left.varies, left.term or left)
+    amount = integer_of(right) if name in ("add", "sub") else None
+    if amount is not None and isinstance(left, Unknown):
+        shifted = Unknown(_computed(left.origin), left.varies, left.term or left)
         shifted.shift = left.shift + (amount if name == "add" else -amount)
         shifted.ordinal = left.ordinal
         return shifted
@@ -151,20 +155,22 @@ def _on_sequences(m: Machine, name: str, left: Value, right: Value) -> Value:
     return m.unknown()
 
 
-def _origin(*operands: Value) -> Origin:
-    found = Origin.PLAIN
-    for operand in operands:
-        if isinstance(operand, Unknown) and operand.origin > found:
-            found = operand.origin
-    return Origin.ARGUMENT if found is Origin.UNDEFINED else found
+def _computed(origin: Origin) -> Origin:
+    return ARGUMENT if origin is UNDEFINED else origin
 
 
 def symbolic(m: Machine, name: str, *operands: Value) -> Unknown:
     """The result of a computation without a graph. The same computation gives an equal one."""
-    varies = False
+    origin, varies = PLAIN, False
+    parts: list[Hashable] = [name]
     for each in operands:
-        varies = varies or (each.varies if isinstance(each, Unknown) else isinstance(each, Count))
-    return Unknown(_origin(*operands), varies, m.choices.term(name, *map(identity, operands)))
+        if isinstance(each, Unknown):
+            origin = each.origin if each.origin > origin else origin
+            varies = varies or each.varies
+        elif isinstance(each, Count):
+            varies = True
+        parts.append(identity(each))
+    return Unknown(_computed(origin), varies, m.choices.term(*parts))
 
 
 def unary(m: Machine, op: ast.unaryop, operand: Value, site: ast.expr) -> Value:
@@ -181,20 +187,20 @@ def unary(m: Machine, op: ast.unaryop, operand: Value, site: ast.expr) -> Value:
 
 
 def compare(m: Machine, op: ast.cmpop, left: Value, right: Value) -> Value:
-    if isinstance(op, (ast.In, ast.NotIn)):
+    kind = _SYMBOLS.get(type(op))
+    if kind is None:
         found = _contains(m, right, left)
         if isinstance(op, ast.In):
             return found
         return boolean(not found.value) if isinstance(found, Const) else Condition("not", (found,))
-    kind = _SYMBOLS[type(op)]
     if not isinstance(left, Count) and (isinstance(right, Count) or isinstance(left, Const)):
         kind, left, right = MIRRORED[kind], right, left
     if isinstance(left, Count) and not is_tensor_like(right):
         outcome = m.choices.compare_count(left, kind, right)
         if outcome is not None:
             return boolean(outcome)
-        left = Unknown(Origin.PLAIN, True, m.choices.term(left))
-    if isinstance(left, Const) and isinstance(right, Const):
+        left = Unknown(PLAIN, True, m.choices.term(left))
+    if type(left) is Const and type(right) is Const:
         try:
             return boolean(COMPARISONS[kind](left.value, right.value))
         except TypeError:
@@ -203,13 +209,13 @@ def compare(m: Machine, op: ast.cmpop, left: Value, right: Value) -> Value:
         return boolean(kind in ("==", "<=", ">="))
     if is_none(right) and (not isinstance(left, Unknown) or left.leaf or left.node):
         return boolean(kind == "!=")
-    if isinstance(left, Seq) and isinstance(right, Seq) and not right.items:
+    if type(left) is Seq and type(right) is Seq and not right.items:
         return boolean(COMPARISONS[kind](len(left.items), 0))
     if not isinstance(left, (Tensor, Seq)) and not isinstance(right, (Tensor, Seq)):
         return boolean(kind == "!=")
     test = Condition(kind, (left, right))
     if is_tensor_like(left) or is_tensor_like(right):
-        test.origin, test.varies = Origin.COMPUTED, m.pass_start > 0
+        test.origin, test.varies = COMPUTED, m.pass_start > 0
     return test
 
 

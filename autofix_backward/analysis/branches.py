@@ -6,7 +6,7 @@ import ast
 import builtins
 from typing import TYPE_CHECKING
 
-from autofix_backward.analysis.choices import ANY, Detour, Wish
+from autofix_backward.analysis.choices import ANY, Detour, Key, Wish
 from autofix_backward.analysis.loops import BACKWARD_SKIPPED
 from autofix_backward.analysis.outline import Side, Worth
 from autofix_backward.analysis.values import Const, Count, External, Import, Scope, Tensor
@@ -18,10 +18,30 @@ if TYPE_CHECKING:
 _BUILTINS = frozenset(vars(builtins))
 
 
+class Fork:
+    """What the text says of a branch."""
+
+    __slots__ = ("body", "has_two_backwards", "is_idle", "key", "other", "wish")
+
+    def __init__(self, key: Key, body: Side, other: Side) -> None:
+        self.key = key
+        self.body = body
+        self.other = other
+        self.has_two_backwards = body.worth == other.worth == Worth.BACKWARD
+        self.is_idle = body.worth is Worth.NOTHING
+        if Worth.BACKWARD in (body.worth, other.worth):
+            alternates = self.has_two_backwards or body.leaves
+            self.wish = Wish(key, body.worth == Worth.BACKWARD, alternates)
+        else:
+            # `if done: reset(); break` comes true in pass 2, but `if args.x: return` never.
+            is_rare = not (body.leaves or other.worth)
+            self.wish = Wish(key, not self.is_idle, not self.is_idle, is_rare=is_rare)
+
+
 def holds(m: Machine, test: ast.expr, wanted: bool = True) -> bool:
-    if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
+    if type(test) is ast.UnaryOp and isinstance(test.op, ast.Not):
         return not holds(m, test.operand, not wanted)
-    if isinstance(test, ast.BoolOp):
+    if type(test) is ast.BoolOp:
         stops_at = isinstance(test.op, ast.Or)
         for operand in test.values:
             if holds(m, operand, wanted) == stops_at:
@@ -31,22 +51,31 @@ def holds(m: Machine, test: ast.expr, wanted: bool = True) -> bool:
 
 
 def choose(m: Machine, statement: ast.If) -> bool:
-    source = m.frame.module.source
-    body, other = m.outline.side(source, statement.body), m.outline.side(source, statement.orelse)
-    outcome = _decide(m, statement.test, body, other)
+    outline = m.outline
+    fork = outline.forks.get(statement)
+    if fork is None:
+        source = m.frame.module.source
+        body, other = outline.side(source, statement.body), outline.side(source, statement.orelse)
+        fork = outline.forks[statement] = Fork(m.key(statement.test), body, other)
+    outcome = _decide(m, statement.test, fork)
     m.visit.guessed = m.choices.guesses
-    m.visit.changes = m.choices.saw_change and not body.worth == other.worth == Worth.BACKWARD
-    if not outcome and body.worth is Worth.NOTHING:
+    m.visit.changes = m.choices.saw_change and not fork.has_two_backwards
+    if not outcome and fork.is_idle:
         # Reports change nothing, and a repair must not break what they read.
-        m.run(m.outline.reports(statement.body))
+        m.run(outline.reports(statement.body))
     return outcome
 
 
 def pick(m: Machine, expression: ast.IfExp) -> bool:
-    def side(value: ast.expr) -> Side:
-        return Side(Worth(not isinstance(value, (ast.Constant, ast.Name))), False, [value])
+    fork = m.outline.forks.get(expression)
+    if fork is None:
+        body, other = _side_of(expression.body), _side_of(expression.orelse)
+        fork = m.outline.forks[expression] = Fork(m.key(expression.test), body, other)
+    return _decide(m, expression.test, fork)
 
-    return _decide(m, expression.test, side(expression.body), side(expression.orelse))
+
+def _side_of(value: ast.expr) -> Side:
+    return Side(Worth(not isinstance(value, (ast.Constant, ast.Name))), False, [value])
 
 
 def enters(m: Machine, test: ast.expr) -> bool:
@@ -82,26 +111,17 @@ def _may_matter(m: Machine, side: Side) -> bool:
     return False
 
 
-def _decide(m: Machine, test: ast.expr, body: Side, other: Side) -> bool:
-    choices = m.choices
-    key = m.key(test)
+def _decide(m: Machine, test: ast.expr, fork: Fork) -> bool:
+    choices, key = m.choices, fork.key
     forced = choices.scenario.wishes.get(key)
-    if forced is not None:
-        wish = Wish(key, forced, forced=True)
-    elif Worth.BACKWARD in (body.worth, other.worth):
-        both = body.worth == other.worth
-        wish = Wish(key, body.worth == Worth.BACKWARD, alternates=both or body.leaves)
-    else:
-        has_work = body.worth > Worth.NOTHING
-        # `if done: reset(); break` comes true in the second pass, but `if args.x: return` never.
-        wish = Wish(key, has_work, alternates=has_work, is_rare=not (body.leaves or other.worth))
+    wish = fork.wish if forced is None else Wish(key, forced, forced=True)
     outer, choices.wish = choices.wish, wish
     choices.guesses, choices.settled_by, choices.saw_change = [], None, False
     try:
         outcome = holds(m, test, wish.outcome)
     finally:
         choices.wish = outer
-    taken, skipped = (body, other) if outcome else (other, body)
+    taken, skipped = (fork.body, fork.other) if outcome else (fork.other, fork.body)
     if choices.saw_change:
         choices.end_turn(wish)
         if taken.worth < Worth.BACKWARD and (skipped.worth == Worth.BACKWARD or taken.leaves):

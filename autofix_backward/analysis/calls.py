@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from autofix_backward.analysis import access, names
 from autofix_backward.analysis.trace import Backward, Frame, OutOfBudget, Visit
 from autofix_backward.analysis.values import (
+    ARGUMENT,
     NONE,
     Bound,
     Call,
@@ -20,7 +21,6 @@ from autofix_backward.analysis.values import (
     GradMode,
     Method,
     Object,
-    Origin,
     Package,
     Scope,
     Seq,
@@ -39,17 +39,19 @@ if TYPE_CHECKING:
 _MAX_DEPTH = 40
 _MAX_RECURSION = 4
 _CALL_BUDGET = 1500
+_CALLABLES = frozenset((Function, Bound, Object))
+_NAMESPACES = frozenset((Object, Package, Class, Super))
 
 
 def call_value(m: Machine, callee: Value, call: Call) -> Value:
-    if isinstance(callee, External):
+    if type(callee) is External:
         return m.library.function(m, callee.name, call)
-    if isinstance(callee, Function):
+    if type(callee) is Function:
         return _call_function(m, callee, call)
-    if isinstance(callee, Bound):
-        given = call.given([*callee.args, *call.args], {**callee.keywords, **call.keywords})
+    if type(callee) is Bound:
+        given = call.given(callee.args + call.args, callee.keywords | call.keywords)
         return call_value(m, callee.callee, given)
-    if isinstance(callee, Object):
+    if type(callee) is Object:
         if callee.cls and (method := callee.cls.find("__call__")):
             return call_value(m, method, call.given([callee, *call.args]))
         return m.library.invoke(m, callee, call)
@@ -67,11 +69,12 @@ def call_value(m: Machine, callee: Value, call: Call) -> Value:
 def call_method(m: Machine, receiver: Value, name: str, call: Call) -> Value:
     if type(receiver) is External:
         return m.library.function(m, receiver.member(name).name, call)
-    is_ours = isinstance(receiver, (Object, Package, Class, Super))
     if isinstance(receiver, Unknown):
-        is_ours = isinstance(receiver.parts.get(name), (Function, Bound, Object))
-    elif isinstance(receiver, Seq):
+        is_ours = type(receiver.parts.get(name)) in _CALLABLES
+    elif type(receiver) is Seq:
         is_ours = bool(receiver.cls and receiver.cls.find(name))
+    else:
+        is_ours = type(receiver) in _NAMESPACES
     if not is_ours:
         return m.library.method(m, receiver, name, call)
     site = call.site.func if isinstance(call.site, ast.Call) else ast.Name(name)
@@ -113,7 +116,7 @@ def _fields(m: Machine, cls: Class, call: Call) -> list[tuple[str, Value]]:
 
 
 def argument(name: str) -> Unknown:
-    value = Unknown(Origin.ARGUMENT)
+    value = Unknown(ARGUMENT)
     value.name = name
     return value
 
@@ -136,9 +139,7 @@ def _call_function(m: Machine, function: Function, call: Call) -> Value:
     syntax = function.syntax
     if m.frame.depth >= _MAX_DEPTH or m.active.count(syntax) >= _MAX_RECURSION:
         return m.unknown()
-    if not isinstance(syntax, ast.Lambda) and m.outline.is_generator(
-        function.module.source, syntax
-    ):
+    if m.outline.is_generator(function.module.source, syntax):
         stream = Stream(lambda consume: _run(m, function, call, consume))
         stream.is_given_graph = _is_given_graph(call)
         return stream
@@ -195,7 +196,7 @@ def _run(
     frame.call, frame.on_yield, frame.start = call.site, on_yield, m.tick()
     frame.receiver = call.args[0] if function.cls and call.args else None
     _bind(m, function, call, scope)
-    before = m.frame, m.scope, m.visit, m.grad_enabled
+    before, was_enabled = (m.frame, m.scope, m.visit), m.grad_enabled
     m.frame, m.scope = frame, scope
     if function.grad is not None:
         m.grad_enabled = function.grad
@@ -213,32 +214,30 @@ def _run(
         return frame.result or (m.unknown() if jump or _is_abstract(syntax.body) else NONE)
     finally:
         m.active.pop()
-        m.frame, m.scope, m.visit = before[:3]
+        m.frame, m.scope, m.visit = before
         if function.grad is not None:
-            m.grad_enabled = before[3]
+            m.grad_enabled = was_enabled
 
 
 def _is_abstract(body: list[ast.stmt]) -> bool:
-    return all(
-        isinstance(each, ast.Pass)
-        or (isinstance(each, ast.Expr) and isinstance(each.value, ast.Constant))
-        for each in body
-    )
+    for each in body:
+        is_text = type(each) is ast.Expr and type(each.value) is ast.Constant
+        if not is_text and type(each) is not ast.Pass:
+            return False
+    return True
 
 
 def _bind(m: Machine, function: Function, call: Call, scope: Scope) -> None:
     spec = function.syntax.args
     positional = spec.posonlyargs + spec.args if spec.posonlyargs else spec.args
-    keywords = dict(call.keywords)
-    variables = scope.variables
-    for position, parameter in enumerate(positional + spec.kwonlyargs):
+    keywords, variables = call.keywords.copy(), scope.variables
+    for position, given in enumerate(call.args[: len(positional)]):
+        variables[positional[position].arg] = given
+    for parameter in positional[len(call.args) :] + spec.kwonlyargs:
         name = parameter.arg
-        if position < min(len(call.args), len(positional)):
-            value: Value | None = call.args[position]
-        else:
-            value = keywords.pop(name, None)
-            if value is None and not call.spread:
-                value = evaluate_defaults(m, function).get(name)
+        value = keywords.pop(name, None)
+        if value is None and not call.spread:
+            value = evaluate_defaults(m, function).get(name)
         variables[name] = value or argument(name)
     if spec.vararg:
         rest = Seq("tuple", call.args[len(positional) :], call.spread)
@@ -247,4 +246,4 @@ def _bind(m: Machine, function: Function, call: Call, scope: Scope) -> None:
         extra = variables[spec.kwarg.arg] = Dict(call.spread)
         for name, value in keywords.items():
             extra.put(Const(name), value)
-    scope.arguments = dict(variables)
+    scope.arguments = variables.copy()

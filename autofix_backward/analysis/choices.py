@@ -95,15 +95,15 @@ class Choices:
         return found
 
     def truth(self, value: Value, wanted: bool) -> bool:
-        if isinstance(value, Const):
+        if type(value) is Const:
             return bool(value.value)
-        if isinstance(value, Count):
-            self.saw_change = True
-            return bool(value.value)
-        if isinstance(value, Condition):
+        if type(value) is Condition:
             return self._condition(value, wanted)
         if isinstance(value, Tensor):
             return self._fact(value, "truth", None, wanted)
+        if isinstance(value, Count):
+            self.saw_change = True
+            return bool(value.value)
         if isinstance(value, Object) and value.content is not None:
             value = value.content
         if isinstance(value, Container):

@@ -222,16 +222,15 @@ def _may_differ_next_time(m: Machine) -> bool:
 
 def _inherited_caller(cls: Class, name: str) -> str | None:
     """A base class may hold the loop around a subclass's step."""
+    call = f"self.{name}("
     for base in cls.bases:
-        for caller, member in base.members.items():
+        source = base.module.source
+        for caller, member in base.members.items() if call in source.text else ():
             if isinstance(member, Function) and cls.find(caller) is member:
-                loops_in_it = (
-                    each
-                    for each in statements_in([member.syntax])
-                    if isinstance(each, (ast.For, ast.While))
-                )
                 if any(
-                    f"self.{name}(" in text_between(base.module.source, x, x) for x in loops_in_it
+                    isinstance(each, (ast.For, ast.While))
+                    and call in text_between(source, each, each)
+                    for each in statements_in([member.syntax])
                 ):
                     return caller
     return None

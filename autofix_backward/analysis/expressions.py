@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-from collections import defaultdict
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +10,7 @@ from autofix_backward.analysis import access, arithmetic, branches, calls, loops
 from autofix_backward.analysis.trace import Visit
 from autofix_backward.analysis.values import (
     NONE,
+    PLAIN,
     Call,
     Condition,
     Const,
@@ -18,7 +18,6 @@ from autofix_backward.analysis.values import (
     Dict,
     Function,
     Object,
-    Origin,
     Scope,
     Seq,
     Stream,
@@ -33,6 +32,7 @@ if TYPE_CHECKING:
     from autofix_backward.analysis.machine import Machine
 
 _Comprehension = ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp
+_SPREAD_OR_LAZY = frozenset((ast.Starred, ast.GeneratorExp))
 
 
 def _constant(m: Machine, expression: ast.Constant) -> Value:
@@ -40,7 +40,8 @@ def _constant(m: Machine, expression: ast.Constant) -> Value:
 
 
 def _attribute(m: Machine, expression: ast.Attribute) -> Value:
-    return access.attribute(m, m.evaluate(expression.value), expression.attr, expression)
+    owner = expression.value
+    return access.attribute(m, EVALUATORS[type(owner)](m, owner), expression.attr, expression)
 
 
 def _subscript(m: Machine, expression: ast.Subscript) -> Value:
@@ -83,12 +84,14 @@ def _boolean(m: Machine, expression: ast.BoolOp) -> Value:
 
 def _compare(m: Machine, expression: ast.Compare) -> Value:
     left = m.evaluate(expression.left)
+    if len(expression.ops) == 1:
+        return arithmetic.compare(m, expression.ops[0], left, m.evaluate(expression.comparators[0]))
     outcomes = []
     for operator, operand in zip(expression.ops, expression.comparators, strict=True):
         right = m.evaluate(operand)
         outcomes.append(arithmetic.compare(m, operator, left, right))
         left = right
-    return outcomes[0] if len(outcomes) == 1 else Condition("and", tuple(outcomes))
+    return Condition("and", tuple(outcomes))
 
 
 def _conditional(m: Machine, expression: ast.IfExp) -> Value:
@@ -96,9 +99,9 @@ def _conditional(m: Machine, expression: ast.IfExp) -> Value:
 
 
 def _sequence(m: Machine, expression: ast.Tuple | ast.List | ast.Set) -> Value:
-    result = Seq("tuple" if isinstance(expression, ast.Tuple) else "list", [])
+    result = Seq("tuple" if type(expression) is ast.Tuple else "list", [])
     for element in expression.elts:
-        if isinstance(element, ast.Starred):
+        if type(element) is ast.Starred:
             spread = loops.items_of(m, m.evaluate(element.value), element)
             result.items += spread.items
             result.open = result.open or spread.open
@@ -207,7 +210,7 @@ def _formatted(m: Machine, expression: ast.JoinedStr) -> Value:
     known = [str(part.value) for part in parts if isinstance(part, (Const, Count))]
     if len(known) == len(parts):
         return Const("".join(known))
-    return Unknown(Origin.PLAIN, term=m.choices.term("format", *map(identity, parts)))
+    return Unknown(PLAIN, term=m.choices.term("format", *map(identity, parts)))
 
 
 def _lambda(m: Machine, expression: ast.Lambda) -> Value:
@@ -242,18 +245,17 @@ def _inner(m: Machine, expression: ast.Await | ast.Starred) -> Value:
 
 def _call(m: Machine, expression: ast.Call) -> Value:
     callee = expression.func
-    target = m.evaluate(callee.value if isinstance(callee, ast.Attribute) else callee)
-    call = Call(expression, [])
-    call.discarded = type(m.visit.syntax) is ast.Expr and m.visit.syntax.value is expression
+    subject = callee.value if type(callee) is ast.Attribute else callee
+    target = EVALUATORS[type(subject)](m, subject)
+    args: list[Value] = []
+    call = Call(expression, args)
+    statement = m.visit.syntax
+    call.discarded = type(statement) is ast.Expr and statement.value is expression
     for argument in expression.args:
-        if type(argument) is ast.GeneratorExp and not isinstance(target, (Function, Object)):
-            call.args.append(_list_comprehension(m, argument))  # `sum(...)` consumes it at once.
-        elif type(argument) is not ast.Starred:
-            call.args.append(m.evaluate(argument))
-        elif isinstance(spread := m.evaluate(argument.value), Unknown) and not spread.node:
-            call.spread = True
+        if type(argument) not in _SPREAD_OR_LAZY:
+            args.append(EVALUATORS[type(argument)](m, argument))
         else:
-            call.args += loops.items_of(m, spread, argument).items
+            _add_iterable(m, call, argument, target)
     for keyword in expression.keywords:
         value = m.evaluate(keyword.value)
         if keyword.arg:
@@ -263,43 +265,52 @@ def _call(m: Machine, expression: ast.Call) -> Value:
             call.spread = call.spread or value.open
         else:
             call.spread = True
-    if isinstance(callee, ast.Attribute):
+    if type(callee) is ast.Attribute:
         return calls.call_method(m, target, callee.attr, call)
     return calls.call_value(m, target, call)
+
+
+def _add_iterable(m: Machine, call: Call, argument: ast.expr, target: Value) -> None:
+    if isinstance(argument, ast.GeneratorExp):
+        # `sum(...)` consumes it at once.
+        evaluate = _generator if isinstance(target, (Function, Object)) else _list_comprehension
+        call.args.append(evaluate(m, argument))
+    elif isinstance(spread := m.evaluate(argument), Unknown) and not spread.node:
+        call.spread = True
+    else:
+        call.args += loops.items_of(m, spread, argument).items
 
 
 def _other(m: Machine, expression: ast.expr) -> Value:
     return m.unknown()
 
 
-EVALUATORS: dict[type, Callable[[Machine, Any], Value]] = defaultdict(
-    lambda: _other,
-    {
-        ast.Constant: _constant,
-        ast.Name: names.load,
-        ast.Attribute: _attribute,
-        ast.Subscript: _subscript,
-        ast.Slice: _slice,
-        ast.BinOp: _binary,
-        ast.UnaryOp: _unary,
-        ast.BoolOp: _boolean,
-        ast.Compare: _compare,
-        ast.IfExp: _conditional,
-        ast.Tuple: _sequence,
-        ast.List: _sequence,
-        ast.Set: _sequence,
-        ast.Dict: _dict,
-        ast.ListComp: _list_comprehension,
-        ast.SetComp: _list_comprehension,
-        ast.DictComp: _dict_comprehension,
-        ast.GeneratorExp: _generator,
-        ast.JoinedStr: _formatted,
-        ast.Lambda: _lambda,
-        ast.NamedExpr: _named,
-        ast.Yield: _yield,
-        ast.YieldFrom: _yield_from,
-        ast.Await: _inner,
-        ast.Starred: _inner,
-        ast.Call: _call,
-    },
-)
+EVALUATORS: dict[type, Callable[[Machine, Any], Value]] = {
+    **dict.fromkeys(ast.expr.__subclasses__(), _other),
+    ast.Constant: _constant,
+    ast.Name: names.load,
+    ast.Attribute: _attribute,
+    ast.Subscript: _subscript,
+    ast.Slice: _slice,
+    ast.BinOp: _binary,
+    ast.UnaryOp: _unary,
+    ast.BoolOp: _boolean,
+    ast.Compare: _compare,
+    ast.IfExp: _conditional,
+    ast.Tuple: _sequence,
+    ast.List: _sequence,
+    ast.Set: _sequence,
+    ast.Dict: _dict,
+    ast.ListComp: _list_comprehension,
+    ast.SetComp: _list_comprehension,
+    ast.DictComp: _dict_comprehension,
+    ast.GeneratorExp: _generator,
+    ast.JoinedStr: _formatted,
+    ast.Lambda: _lambda,
+    ast.NamedExpr: _named,
+    ast.Yield: _yield,
+    ast.YieldFrom: _yield_from,
+    ast.Await: _inner,
+    ast.Starred: _inner,
+    ast.Call: _call,
+}

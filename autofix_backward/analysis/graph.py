@@ -6,7 +6,7 @@ import ast
 from collections.abc import Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from autofix_backward.analysis.values import Origin, Role, Tensor, Unknown
+from autofix_backward.analysis.values import ARGUMENT, UNDEFINED, Role, Tensor, Unknown
 
 if TYPE_CHECKING:
     from autofix_backward.analysis.machine import Machine
@@ -110,7 +110,7 @@ def derive(
                     m.marks.append(operand.node.time)
         elif operand.derivative_of is not None:
             node.derivative_of = operand.derivative_of
-        elif type(operand) is Unknown and operand.origin in (Origin.ARGUMENT, Origin.UNDEFINED):
+        elif type(operand) is Unknown and operand.origin in (ARGUMENT, UNDEFINED):
             node.foreign = True
     m.trace.nodes.append(node)
     return node

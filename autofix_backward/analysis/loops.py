@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import ast
-from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Set
 from typing import TYPE_CHECKING
 
 from autofix_backward.analysis import access
 from autofix_backward.analysis.trace import Backward, Syntax, Visit
 from autofix_backward.analysis.values import (
+    COMPUTED,
     Call,
     Const,
     Count,
     Dict,
     Object,
-    Origin,
     Range,
     Seq,
     Stream,
@@ -35,6 +34,7 @@ _SHORT = 4  # A loop of up to this many passes runs exactly.
 _MOST_PASSES = 5
 _MOST_ITEMS = 200
 BACKWARD_SKIPPED = "a backward was skipped"
+_NO_HABIT: Set[Hashable] = frozenset()
 
 Body = Callable[[Value], bool]  # Runs one pass on an item, and tells whether to go on.
 
@@ -54,8 +54,8 @@ class Loop:
         self.first = 0
         self.start: Value | None = None
         self.stop: Value | None = None
-        self._habits: list[set[Hashable]] = []
-        self._backwards: Counter[Hashable] = Counter()  # In how many passes each call ran.
+        self._habits: list[Set[Hashable]] = []
+        self._backwards: dict[Hashable, int] = {}  # In how many passes each call ran.
         self._known: frozenset[Hashable] | None = None  # Those calls, from an earlier visit.
         self._inner: set[Hashable] = set()  # Those that an inner loop has shown in full.
 
@@ -97,15 +97,10 @@ class Loop:
         done.append(0)
         place = self._syntax, m.frame.call
         self._known = m.settled.get(place)
-
-        def one_pass() -> bool:
-            value = item(self.count)
-            return value is not None and body(value)
-
-        while self._goes_on(repeat) and self.run_pass(one_pass):
+        while self._goes_on(repeat) and self.run_pass(item, body):
             pass
         done[position] = self.count
-        if self._known or min(self._backwards.values(), default=0) > 1:
+        if self._known or (self._backwards and min(self._backwards.values()) > 1):
             m.settled[place] = self._known or frozenset(self._backwards)
             m.marks.append(m.settled[place])
         elif self.length is None and not self._backwards:
@@ -129,7 +124,7 @@ class Loop:
             return False
         return (skips and count < 3) or self._habits[-1] != self._habits[-2]
 
-    def run_pass(self, body: Callable[[], bool]) -> bool:
+    def run_pass(self, item: Callable[[int], Value | None], body: Body) -> bool:
         m = self._m
         parent, outer_start, first_mark = m.visit, m.pass_start, len(m.marks)
         visit = m.visit = Visit(self._syntax, m.frame, parent, m.tick())
@@ -139,12 +134,16 @@ class Loop:
         was_long = m.in_long_loop
         m.in_long_loop = was_long or not self.is_exact
         try:
-            return body()
+            value = item(self.count)
+            return value is not None and body(value)
         finally:
             visit.end = m.tick()
             m.visit, m.pass_start, m.in_long_loop = parent, outer_start, was_long
             self.count += 1
-            self._note(set(m.marks[first_mark:]), visit.start)
+            if len(m.marks) > first_mark:
+                self._note(set(m.marks[first_mark:]), visit.start)
+            else:
+                self._habits.append(_NO_HABIT)
 
     def _note(self, marks: set[Hashable], pass_start: int) -> None:
         """A number among the marks is the time of an older node that the pass has used, and a set
@@ -161,7 +160,8 @@ class Loop:
                 habit.add("it uses a graph of an earlier pass")
         self._habits.append(habit)
         if sites:
-            self._backwards.update(sites)
+            for site in sites:
+                self._backwards[site] = self._backwards.get(site, 0) + 1
             self._inner.update(*(mark for mark in marks if isinstance(mark, frozenset)))
             if self.count > 1 and isinstance(self._syntax, (ast.For, ast.While)):
                 self._m.trace.has_training_loop = True
@@ -204,7 +204,7 @@ def _drive(m: Machine, loop: Loop, stream: Stream, body: Body) -> bool:
         producer = m.frame, m.scope, m.visit
         m.frame, m.scope, m.visit = frame, scope, visit
         try:
-            if not loop.run_pass(lambda: body(item)):
+            if not loop.run_pass(lambda _: item, body):
                 raise _Stop(loop)
         finally:
             m.frame, m.scope, m.visit = producer
@@ -256,7 +256,7 @@ def _supplier(m: Machine, loop: Loop, source: Value, site: Syntax) -> Callable[[
         value = access.share(source) if isinstance(source, Unknown) else m.unknown()
         value.varies, value.ordinal = True, index
         if not value.is_plain:
-            value.origin = Origin.COMPUTED
+            value.origin = COMPUTED
         return value
 
     return element

@@ -24,14 +24,15 @@ from autofix_backward.analysis.trace import (
     Visit,
 )
 from autofix_backward.analysis.values import (
+    COMPUTED,
     Call,
     Class,
     Container,
+    Dict,
     Function,
     FunctionSyntax,
     Module,
     Object,
-    Origin,
     Scope,
     Seq,
     Tensor,
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
     from autofix_backward.project.workspace import Project
 
 _EVALUATORS, _EXECUTORS = expressions.EVALUATORS, statements.EXECUTORS
+_CONTAINERS = frozenset((Seq, Dict))
 _record = tuple.__new__  # Three times as fast as calling a NamedTuple's class.
 
 
@@ -113,16 +115,16 @@ class Machine:
         return _EVALUATORS[type(expression)](self, expression)
 
     def run(self, body: Sequence[ast.stmt]) -> Jump | None:
-        parent, frame, visits = self.visit, self.frame, self.trace.visits
+        parent, frame, visits, tick = self.visit, self.frame, self.trace.visits, self.tick
         if len(visits) > self.budget:
             raise OutOfBudget
         for statement in body:
-            visit = self.visit = Visit(statement, frame, parent, self.tick())
+            visit = self.visit = Visit(statement, frame, parent, tick())
             visits.append(visit)
             try:
                 jump = _EXECUTORS[type(statement)](self, statement)
             finally:
-                visit.end = self.tick()
+                visit.end = tick()
                 self.visit = parent
             if jump is not None:
                 return jump
@@ -154,7 +156,7 @@ class Machine:
         definitions.complete(self, cls)
 
     def unknown(self) -> Unknown:
-        return Unknown(Origin.COMPUTED, self.pass_start > 0)
+        return Unknown(COMPUTED, self.pass_start > 0)
 
     def key(self, syntax: Syntax) -> Key:
         function = self.frame.function
@@ -181,7 +183,7 @@ class Machine:
         self.trace.stores.append(_record(Store, fields))
 
     def loaded(self, holder: Value, key: Hashable, value: Value, expression: ast.expr) -> None:
-        if value.node is not None if isinstance(value, Tensor) else isinstance(value, Container):
+        if value.node is not None if isinstance(value, Tensor) else type(value) in _CONTAINERS:
             fields = self.tick(), self.visit, holder, key, value, expression
             self.trace.loads.append(_record(Load, fields))
 

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING
 
 from autofix_backward.analysis.trace import Frame, Syntax
 from autofix_backward.analysis.values import (
+    COMPUTED,
+    UNDEFINED,
     Const,
     Count,
     External,
@@ -17,7 +19,6 @@ from autofix_backward.analysis.values import (
     Import,
     Module,
     Object,
-    Origin,
     Package,
     Scope,
     Unknown,
@@ -56,10 +57,11 @@ def load(m: Machine, expression: ast.Name) -> Value:
     while scope is not None:
         value = scope.variables.get(name)
         if value is not None:
+            if type(value) in _NEVER_HOLD_A_GRAPH or (type(value) is Unknown and not value.node):
+                return value
             if type(value) is Import:
                 value = scope.variables[name] = resolve(m, value)
-            if type(value) not in _NEVER_HOLD_A_GRAPH:
-                m.loaded(scope, name, value, expression)
+            m.loaded(scope, name, value, expression)
             return value
         scope = scope.parent
     module = m.frame.module
@@ -70,7 +72,7 @@ def load(m: Machine, expression: ast.Name) -> Value:
         value = External(_CONVENTIONS[name])
     if value is None:
         m.mishap(expression)
-        value = Unknown(Origin.COMPUTED if module.stars else Origin.UNDEFINED)
+        value = Unknown(COMPUTED if module.stars else UNDEFINED)
         value.name = name
     module.variables[name] = value
     m.stored(module, name, value, None)

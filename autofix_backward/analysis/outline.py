@@ -9,6 +9,7 @@ from enum import IntEnum
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
+    from autofix_backward.analysis.branches import Fork
     from autofix_backward.project.source import Source
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef
@@ -89,7 +90,7 @@ class Outline:
         self._differentiating = set(differentiating)
         self._reporting = reporting
         self._learnt: set[Source] = set()
-        self._sides: dict[ast.stmt, Side] = {}
+        self.forks: dict[ast.If | ast.IfExp, Fork] = {}  # Those that a run has met.
         self._reports: dict[ast.stmt, list[ast.stmt]] = {}
         self._names: dict[ast.AST, dict[str, bool]] = {}
         self._generators: dict[ast.AST, bool] = {}
@@ -111,7 +112,7 @@ class Outline:
             texts = [pair for pair in texts if pair[0] not in self._differentiating]
             found = {name for name, text in texts if _calls_any(text, found)}
             self._differentiating |= found
-        self._sides.clear()
+        self.forks.clear()
 
     def leads_to_backward(self, function: str) -> bool:
         return function in self._differentiating
@@ -128,18 +129,14 @@ class Outline:
     def side(self, source: Source, body: Sequence[ast.stmt]) -> Side:
         if not body:
             return Side(Worth.NOTHING, False)
-        side = self._sides.get(body[0])
-        if side is None:
-            if self.differentiates(source, body):
-                worth = Worth.BACKWARD
-            else:
-                worth = Worth(not all(map(self._is_idle, statements_in(body))))
-            last = body[-1]
-            leaves = isinstance(last, (ast.Return, ast.Break, ast.Continue, ast.Raise))
-            if isinstance(last, ast.Raise) or _called_name(last) in ("exit", "quit"):
-                worth, leaves = Worth.NOTHING, True
-            side = self._sides[body[0]] = Side(worth, leaves, body)
-        return side
+        last = body[-1]
+        if isinstance(last, ast.Raise) or _called_name(last) in ("exit", "quit"):
+            return Side(Worth.NOTHING, True, body)
+        leaves = isinstance(last, (ast.Return, ast.Break, ast.Continue))
+        if self.differentiates(source, body):
+            return Side(Worth.BACKWARD, leaves, body)
+        is_idle = all(map(self._is_idle, statements_in(body)))
+        return Side(Worth.NOTHING if is_idle else Worth.SOMETHING, leaves, body)
 
     def _is_idle(self, statement: ast.stmt) -> bool:
         if isinstance(statement, ast.Expr):
@@ -155,12 +152,7 @@ class Outline:
     def names(self, side: Side) -> dict[str, bool]:
         """The names that it reads, and whether it calls them."""
         if side.code[0] not in self._names:
-            nodes = [node for each in side.code for node in ast.walk(each)]
-            called = {node.func for node in nodes if isinstance(node, ast.Call)}
-            found = self._names[side.code[0]] = {}
-            for node in nodes:
-                if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
-                    found[node.id] = found.get(node.id, False) or node in called
+            self._names[side.code[0]] = _names_read(side.code)
         return self._names[side.code[0]]
 
     def reports(self, body: Sequence[ast.stmt]) -> list[ast.stmt]:
@@ -169,16 +161,36 @@ class Outline:
             self._reports[body[0]] = found
         return self._reports[body[0]]
 
-    def is_generator(self, source: Source, function: Definition) -> bool:
+    def is_generator(self, source: Source, function: Definition | ast.Lambda) -> bool:
         known = self._generators.get(function)
         if known is None:
-            known = self._generators[function] = "yield" in text_between(
-                source, function, function
-            ) and any(
-                isinstance(getattr(statement, "value", None), (ast.Yield, ast.YieldFrom))
-                for statement in statements_in(function.body, nested=False)
-            )
+            known = self._generators[function] = _yields(source, function)
         return known
+
+
+def _names_read(code: Sequence[ast.AST]) -> dict[str, bool]:
+    found: dict[str, bool] = {}
+    pending: list[object] = list(code)
+    for node in pending:  # Three times as fast as `ast.walk`.
+        if type(node) is ast.Name:
+            if type(node.ctx) is ast.Load:
+                found.setdefault(node.id, False)
+        elif type(node) is list:
+            pending += node
+        elif isinstance(node, ast.AST):
+            pending += [getattr(node, name) for name in node._fields]
+            if type(node) is ast.Call and type(node.func) is ast.Name:
+                found[node.func.id] = True
+    return found
+
+
+def _yields(source: Source, function: Definition | ast.Lambda) -> bool:
+    if isinstance(function, ast.Lambda) or "yield" not in text_between(source, function, function):
+        return False
+    return any(
+        isinstance(getattr(statement, "value", None), (ast.Yield, ast.YieldFrom))
+        for statement in statements_in(function.body, nested=False)
+    )
 
 
 def _called_name(statement: ast.stmt) -> str | None:

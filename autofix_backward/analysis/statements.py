@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any
@@ -237,33 +236,31 @@ def _nothing(m: Machine, statement: ast.stmt) -> None:
     return None
 
 
-EXECUTORS: dict[type, Callable[[Machine, Any], Jump | None]] = defaultdict(
-    lambda: _nothing,
-    {
-        ast.Expr: _expression,
-        ast.Assign: _assign,
-        ast.AnnAssign: _annotated,
-        ast.AugAssign: _augmented,
-        ast.Delete: _delete,
-        ast.If: _if,
-        ast.For: _for,
-        ast.AsyncFor: _for,
-        ast.While: _while,
-        ast.With: _with,
-        ast.AsyncWith: _with,
-        ast.Try: _try,
-        ast.TryStar: _try,
-        ast.Match: _match,
-        ast.Return: _return,
-        ast.Break: lambda m, statement: Jump.BREAK,
-        ast.Continue: lambda m, statement: Jump.CONTINUE,
-        ast.Raise: lambda m, statement: Jump.RAISE,
-        ast.Import: _import,
-        ast.ImportFrom: _import_from,
-        ast.Global: _declare,
-        ast.Nonlocal: _declare,
-        ast.FunctionDef: definitions.define_function,
-        ast.AsyncFunctionDef: definitions.define_function,
-        ast.ClassDef: definitions.define_class,
-    },
-)
+EXECUTORS: dict[type, Callable[[Machine, Any], Jump | None]] = {
+    **dict.fromkeys(ast.stmt.__subclasses__(), _nothing),
+    ast.Expr: _expression,
+    ast.Assign: _assign,
+    ast.AnnAssign: _annotated,
+    ast.AugAssign: _augmented,
+    ast.Delete: _delete,
+    ast.If: _if,
+    ast.For: _for,
+    ast.AsyncFor: _for,
+    ast.While: _while,
+    ast.With: _with,
+    ast.AsyncWith: _with,
+    ast.Try: _try,
+    ast.TryStar: _try,
+    ast.Match: _match,
+    ast.Return: _return,
+    ast.Break: lambda m, statement: Jump.BREAK,
+    ast.Continue: lambda m, statement: Jump.CONTINUE,
+    ast.Raise: lambda m, statement: Jump.RAISE,
+    ast.Import: _import,
+    ast.ImportFrom: _import_from,
+    ast.Global: _declare,
+    ast.Nonlocal: _declare,
+    ast.FunctionDef: definitions.define_function,
+    ast.AsyncFunctionDef: definitions.define_function,
+    ast.ClassDef: definitions.define_class,
+}

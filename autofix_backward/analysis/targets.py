@@ -13,11 +13,11 @@ if TYPE_CHECKING:
 
 
 def assign(m: Machine, target: ast.expr, value: Value) -> None:
-    if isinstance(target, ast.Name):
+    if type(target) is ast.Name:
         if type(value) is Unknown and not value.name:
             value.name = target.id
         names.store(m, target.id, value, target)
-    elif isinstance(target, ast.Attribute):
+    elif type(target) is ast.Attribute:
         if type(value) is Unknown and not value.name:
             value.name = target.attr
         access.set_attribute(m, m.evaluate(target.value), target.attr, value, target)

@@ -88,6 +88,11 @@ class Origin(IntEnum):
     NUMBER = auto()  # The result of `.item()`, on which tensor methods fail.
 
 
+# Python 3.11 takes as long to read a member from its enum as to call three functions.
+PLAIN, COMPUTED, ARGUMENT, UNDEFINED, NUMBER = Origin
+_MODEL, _NETWORK = Role.MODEL, Role.NETWORK
+
+
 class Unknown(Tensor):
     """May be a tensor, a model, or anything else. What is done to it decides."""
 
@@ -105,7 +110,7 @@ class Unknown(Tensor):
     )
 
     def __init__(
-        self, origin: Origin = Origin.COMPUTED, varies: bool = False, term: Hashable = None
+        self, origin: Origin = COMPUTED, varies: bool = False, term: Hashable = None
     ) -> None:
         self.node = self.leaf = self.storage = self.derivative_of = self.cut_from = None
         self.scalar = self.is_data = False
@@ -122,11 +127,11 @@ class Unknown(Tensor):
 
     @property
     def is_plain(self) -> bool:
-        return self.origin is Origin.PLAIN or self.origin is Origin.NUMBER
+        return self.origin is PLAIN or self.origin is NUMBER
 
     @property
     def is_model(self) -> bool:
-        return self.role is Role.MODEL or self.role is Role.NETWORK
+        return self.role is _MODEL or self.role is _NETWORK
 
 
 class Condition(Unknown):
@@ -135,8 +140,10 @@ class Condition(Unknown):
     __slots__ = ("operands", "operator")
 
     def __init__(self, operator: str, operands: tuple[Value, ...]) -> None:
-        varies = any(isinstance(each, Unknown) and each.varies for each in operands)
-        super().__init__(Origin.PLAIN, varies)
+        Unknown.__init__(self, PLAIN)
+        for each in operands:
+            if isinstance(each, Unknown) and each.varies:
+                self.varies = True
         self.operator = operator
         self.operands = operands
 
@@ -164,7 +171,7 @@ class Seq(Container):
     __slots__ = ("cls", "items", "kind", "limit")
 
     def __init__(self, kind: str, items: list[Value], is_open: bool = False) -> None:
-        super().__init__(is_open)
+        Container.__init__(self, is_open)
         self.kind = kind
         self.items = items
         self.cls: Class | None = None  # Of a named tuple.
@@ -178,7 +185,7 @@ class Dict(Container):
     __slots__ = ("factory", "items", "keys")
 
     def __init__(self, is_open: bool = False) -> None:
-        super().__init__(is_open)
+        Container.__init__(self, is_open)
         self.items: dict[Hashable, Value] = {}
         self.keys: dict[Hashable, Value] = {}
         self.factory: Value | None = None  # Of a defaultdict.
@@ -399,7 +406,10 @@ class Call:
     def get(self, position: int, *names: str) -> Value | None:
         if 0 <= position < len(self.args):
             return self.args[position]
-        return next((self.keywords[name] for name in names if name in self.keywords), None)
+        for name in names:
+            if name in self.keywords:
+                return self.keywords[name]
+        return None
 
     @property
     def values(self) -> list[Value]:
@@ -412,7 +422,7 @@ class Call:
 
 
 def plain(varies: bool = False) -> Unknown:
-    return Unknown(Origin.PLAIN, varies)
+    return Unknown(PLAIN, varies)
 
 
 def boolean(truth: bool) -> Const:
@@ -421,21 +431,23 @@ def boolean(truth: bool) -> Const:
 
 def identity(value: Value) -> Hashable:
     """Equal for values that are certainly equal."""
-    if isinstance(value, (Const, Count)):
+    if isinstance(value, Unknown):
+        if value.term is None:
+            return value
+        return (value.term, value.shift) if value.shift else value.term
+    if type(value) is Const or isinstance(value, Count):
         constant: Hashable = value.value
         return constant
-    if isinstance(value, Unknown) and value.term is not None:
-        return (value.term, value.shift) if value.shift else value.term
-    if isinstance(value, Seq) and value.kind == "tuple":
-        return tuple(identity(item) for item in value.items)
-    if isinstance(value, External):
+    if type(value) is Seq and value.kind == "tuple":
+        return tuple(map(identity, value.items))
+    if type(value) is External:
         # `type(h) == Variable` is old code's test for a tensor.
         return External, value.name.replace("autograd.Variable", "Tensor")
     return value
 
 
 def text_of(value: Value | None) -> str | None:
-    return value.value if isinstance(value, Const) and isinstance(value.value, str) else None
+    return value.value if type(value) is Const and isinstance(value.value, str) else None
 
 
 def integer_of(value: Value | None) -> int | None:
@@ -445,7 +457,7 @@ def integer_of(value: Value | None) -> int | None:
 
 
 def is_none(value: Value | None) -> bool:
-    return value is None or (isinstance(value, Const) and value.value is None)
+    return value is None or (type(value) is Const and value.value is None)
 
 
 def tensors_in(value: Value, time: int | None = None, depth: int = 4) -> Iterator[Tensor]:
@@ -455,7 +467,10 @@ def tensors_in(value: Value, time: int | None = None, depth: int = 4) -> Iterato
     elif isinstance(value, Container) and depth:
         entries = value.entries() if time is None else value.entries_at(time)
         for item in entries.values():
-            yield from tensors_in(item, time, depth - 1)
+            if isinstance(item, Tensor):
+                yield item
+            elif type(item) is not Const:
+                yield from tensors_in(item, time, depth - 1)
     elif isinstance(value, Object) and depth > 1 and value.cls and not value.library:
         # A record: `Transition(state, action)`. An object with models in it is none.
         fields = value.attributes.values()

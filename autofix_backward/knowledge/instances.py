@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from autofix_backward.analysis.values import (
     NONE,
+    NUMBER,
     Call,
     Class,
     Condition,
@@ -14,7 +15,6 @@ from autofix_backward.analysis.values import (
     Dict,
     External,
     Object,
-    Origin,
     Seq,
     Tensor,
     Unknown,
@@ -51,7 +51,7 @@ def _is_a(value: Value, cls: Value) -> bool | None:
         return None
     name = cls.name.rpartition(".")[2]
     if isinstance(value, Unknown):
-        if value.origin is Origin.NUMBER:
+        if value.origin is NUMBER:
             return name in ("float", "Number", "Real")
         # What a model that cannot be read returns may be a tensor or a tuple of them.
         is_part = value.owner is not None and value.owner.owner is not None
@@ -85,7 +85,7 @@ def has_attribute(m: Machine, call: Call) -> Value:
     elif isinstance(owner, Unknown):
         if name in owner.parts or (owner.node and tensors.is_method(name or "")):
             return boolean(True)
-        if owner.origin is Origin.NUMBER:
+        if owner.origin is NUMBER:
             return boolean(False)
     elif isinstance(owner, Tensor):
         return boolean(tensors.is_method(name or "") or name in ("grad", "data", "shape"))

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from autofix_backward.analysis.trace import Syntax
 from autofix_backward.analysis.values import (
+    ARGUMENT,
     NONE,
     Call,
     Class,
@@ -19,7 +20,6 @@ from autofix_backward.analysis.values import (
     Function,
     Method,
     Object,
-    Origin,
     Role,
     Seq,
     Tensor,
@@ -194,7 +194,7 @@ class Torch:
         """A method of a base class that cannot be read, or a layer that it made."""
         if name == "__init__":
             return NONE
-        callee = receiver.guesses.setdefault(name, Unknown(Origin.ARGUMENT))
+        callee = receiver.guesses.setdefault(name, Unknown(ARGUMENT))
         assert isinstance(callee, Unknown)
         callee.name = name
         if call.discarded and not call.values:

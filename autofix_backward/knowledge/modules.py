@@ -51,7 +51,7 @@ _OTHER_METHODS = frozenset(
 
 
 def is_module(value: Value) -> bool:
-    return isinstance(value, Object) and "training" in value.attributes
+    return type(value) is Object and "training" in value.attributes
 
 
 def start(module: Object) -> None:
@@ -158,6 +158,8 @@ def weights_of(m: Machine, model: Unknown) -> Tensor:
 
 
 def leaves_of(m: Machine, model: Value) -> list[Leaf]:
+    if isinstance(model, Unknown) and not model.parts and (leaf := weights_of(m, model).leaf):
+        return [leaf]  # Each call of a function that cannot be read asks this.
     return [tensor.leaf for _, tensor in parameters(m, model) if tensor.leaf]
 
 

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 from autofix_backward.analysis import access, arithmetic, loops
 from autofix_backward.analysis.values import (
     NONE,
+    NUMBER,
+    PLAIN,
     Bound,
     Call,
     Class,
@@ -18,7 +20,6 @@ from autofix_backward.analysis.values import (
     Count,
     Dict,
     Object,
-    Origin,
     Range,
     Seq,
     Stream,
@@ -123,7 +124,7 @@ def _length(m: Machine, call: Call) -> Value:
         return Count(count) if value.open else Const(count)
     if type(value) is Tensor:
         return tensors.size()
-    return Unknown(Origin.PLAIN, getattr(value, "varies", False), ("len", identity(value)))
+    return Unknown(PLAIN, getattr(value, "varies", False), ("len", identity(value)))
 
 
 def _enumerate(m: Machine, call: Call) -> Value:
@@ -240,7 +241,7 @@ def _number(m: Machine, call: Call) -> Value:
     if isinstance(given, Count) or isinstance(getattr(given, "value", None), (int, float)):
         return given
     varies = m.pass_start > 0 and getattr(given, "varies", True)
-    return Unknown(Origin.NUMBER, varies, m.choices.term("number", identity(given)))
+    return Unknown(NUMBER, varies, m.choices.term("number", identity(given)))
 
 
 def _absolute(m: Machine, call: Call) -> Value:

@@ -10,13 +10,16 @@ from autofix_backward.analysis import arithmetic
 from autofix_backward.analysis.graph import LOSS, UNSEEN, VIEW, derive
 from autofix_backward.analysis.trace import GradientRead, Syntax, Update, Zeroing
 from autofix_backward.analysis.values import (
+    ARGUMENT,
     NONE,
+    NUMBER,
+    PLAIN,
+    UNDEFINED,
     Call,
     Class,
     Const,
-    Container,
+    Dict,
     External,
-    Origin,
     Seq,
     Tensor,
     Unknown,
@@ -37,13 +40,14 @@ if TYPE_CHECKING:
     from autofix_backward.analysis.machine import Machine
 
 SHAPE = "shape"
+_SAME, _VIEW, _PARTS, _PASSES, _SAVES, _RANKS, _CUTS, _READS = Effect  # Quicker to read.
 # In-place methods that have no plain twin in the table.
 _OVERWRITES = frozenset(
     "copy zero fill uniform normal bernoulli random exponential fill_diagonal".split()
 )
 _PRODUCTS = frozenset("mul matmul mm bmm mv dot div linear conv1d conv2d einsum".split())
 _TEMPLATES = frozenset("view_as expand_as reshape_as type_as to".split())  # Take only a shape.
-_PYTHON_OPERATORS = {"bits": Effect.CUTS, "floordiv": Effect.CUTS}
+_PYTHON_OPERATORS = {"bits": _CUTS, "floordiv": _CUTS}
 _PROPERTIES = frozenset("device dtype ndim is_cuda is_sparse layout names".split())
 _VIEWS = frozenset("T mT H real imag".split())
 
@@ -53,14 +57,14 @@ def operands_of(values: list[Value]) -> list[Tensor]:
     for value in values:
         if isinstance(value, Tensor):
             found.append(value)
-        elif isinstance(value, Container):
+        elif type(value) is Seq or type(value) is Dict:
             found += tensors_in(value)
     return found
 
 
 def size() -> Unknown:
     """All sizes count as equal, as they are from one batch to the next."""
-    return Unknown(Origin.PLAIN, term="size")
+    return Unknown(PLAIN, term="size")
 
 
 def shape(tensor: Value | None) -> Seq:
@@ -78,27 +82,27 @@ def make_leaf(m: Machine, tensor: Tensor) -> Tensor:
 
 def apply(m: Machine, name: str, call: Call) -> Value:
     """An operation whose first argument is the tensor, however it was written."""
-    effect = OPERATIONS.get(name) or _PYTHON_OPERATORS.get(name, Effect.SAVES)
-    first = call.get(0, "input")
-    if effect is Effect.READS:
+    effect = OPERATIONS.get(name) or _PYTHON_OPERATORS.get(name, _SAVES)
+    if effect is _READS:
         return _read(m, name, call)
-    if effect is Effect.CUTS or (name == "type" and "Long" in ast.dump(call.site)):
+    if effect is _CUTS or (name == "type" and "Long" in ast.dump(call.site)):
         return _cut(m, name, call)
-    if effect is Effect.SAME:
+    if effect is _SAME:
+        first = call.get(0, "input")
         return first if isinstance(first, Tensor) else _cut(m, name, call)
     operands = operands_of(call.args[:1] if name in _TEMPLATES else call.values)
     if name in LOSSES:
         return loss(m, call, operands)
-    if effect is Effect.PARTS:
+    if effect is _PARTS:
         parts = range(_number_of_parts(m, call))
         return Seq("tuple", [result(m, call.site, VIEW, operands, False) for _ in parts], True)
-    saves = effect is Effect.SAVES or effect is Effect.RANKS
-    value = result(m, call.site, VIEW if effect is Effect.VIEW else name, operands, saves)
-    along = len(call.args) > 1 or "dim" in call.keywords or "axis" in call.keywords
-    value.scalar = not along if name in REDUCTIONS else value.scalar
+    saves = effect is _SAVES or effect is _RANKS
+    value = result(m, call.site, VIEW if effect is _VIEW else name, operands, saves)
+    if name in REDUCTIONS:
+        value.scalar = not (len(call.args) > 1 or "dim" in call.keywords or "axis" in call.keywords)
     if name == "sign":
         value.derivative_of = None
-    if effect is Effect.RANKS and (name not in REDUCTIONS or _is_dimension(call)):
+    if effect is _RANKS and (name not in REDUCTIONS or _is_dimension(call)):
         return _ranked(m, value)
     return value
 
@@ -132,8 +136,8 @@ def result(m: Machine, site: Syntax, operation: str, operands: list[Tensor], sav
             value.scalar = False
     if node is None:
         for operand in operands:
-            if type(operand) is Unknown and operand.origin is Origin.ARGUMENT:
-                value = Unknown(Origin.ARGUMENT, operand.varies)
+            if type(operand) is Unknown and operand.origin is ARGUMENT:
+                value = Unknown(ARGUMENT, operand.varies)
         for operand in operands:
             value.derivative_of = value.derivative_of or operand.derivative_of
         value.scalar = value.scalar and bool(operands) and operands[0].scalar
@@ -168,13 +172,9 @@ def out_of_sight(m: Machine, value: Unknown, site: Syntax, is_differentiated: bo
     whole = value
     while whole.owner is not None and whole.name == whole.owner.name:  # `outputs[0]`
         whole = whole.owner
-    is_given = is_differentiated and whole.origin is Origin.ARGUMENT
+    is_given = is_differentiated and whole.origin is ARGUMENT
     is_given = is_given and whole in m.frame.scope.arguments.values()
-    if (
-        whole.node is None
-        and whole.owner is None
-        and (is_given or whole.origin is Origin.UNDEFINED)
-    ):
+    if whole.node is None and whole.owner is None and (is_given or whole.origin is UNDEFINED):
         whole.node = derive(m, site, UNSEEN, [], True, always=True)
         if whole.node:
             whole.node.callee, whole.node.foreign = whole, True
@@ -190,8 +190,8 @@ def _read(m: Machine, name: str, call: Call) -> Value:
             m, "isinstance", call.given([*call.args, External("torch.Tensor")])
         )
     if name in ("dim", "ndimension"):
-        return Unknown(Origin.PLAIN, term="ndim")
-    return Unknown(Origin.NUMBER if name == "item" else Origin.PLAIN, m.pass_start > 0)
+        return Unknown(PLAIN, term="ndim")
+    return Unknown(NUMBER if name == "item" else PLAIN, m.pass_start > 0)
 
 
 def _cut(m: Machine, name: str, call: Call) -> Tensor:
@@ -257,7 +257,7 @@ def mutate(m: Machine, name: str, target: Tensor, value: Value, site: Syntax) ->
         return
     if target.leaf and target.leaf.requires_grad:
         m.mishap(site)
-    saves = name not in _OVERWRITES and OPERATIONS.get(name) not in (Effect.PASSES, Effect.VIEW)
+    saves = name not in _OVERWRITES and OPERATIONS.get(name) not in (_PASSES, _VIEW)
     operands = operands_of([target, value])
     node = derive(m, site, name, operands, saves)
     if node is not None:
@@ -311,10 +311,10 @@ def attribute(m: Machine, tensor: Tensor, name: str, site: ast.expr) -> Value | 
     if name == "shape":
         return shape(tensor)
     if name == "sync_gradients":  # Accelerate's: true in the passes that end with a step.
-        return Unknown(Origin.PLAIN, True, (name, m.pass_start))
+        return Unknown(PLAIN, True, (name, m.pass_start))
     if name in _PROPERTIES:
-        return Unknown(Origin.PLAIN, term=name)
-    if isinstance(tensor, Unknown) and tensor.origin is Origin.NUMBER:
+        return Unknown(PLAIN, term=name)
+    if isinstance(tensor, Unknown) and tensor.origin is NUMBER:
         return m.mishap(site)
     if name == "grad":
         m.trace.events.append(GradientRead(m.tick(), tensor.leaf, tensor.node))

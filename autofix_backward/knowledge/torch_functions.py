@@ -9,10 +9,10 @@ from autofix_backward.analysis import access, arithmetic
 from autofix_backward.analysis.graph import LAYER, derive
 from autofix_backward.analysis.values import (
     NONE,
+    NUMBER,
     Call,
     Count,
     Object,
-    Origin,
     Role,
     Seq,
     Tensor,
@@ -167,7 +167,7 @@ def _operation(m: Machine, name: str, call: Call) -> Value:
         return plain()
     takes_numbers = name in ("tensor", "as_tensor", "full", "is_tensor") or not given
     if not takes_numbers and OPERATIONS.get(name) is not Effect.SAME:
-        if any(isinstance(each, Unknown) and each.origin is Origin.NUMBER for each in given):
+        if any(isinstance(each, Unknown) and each.origin is NUMBER for each in given):
             m.mishap(call.site)
     value = tensors.apply(m, name, call)
     if name == "normal" and isinstance(value, Tensor):

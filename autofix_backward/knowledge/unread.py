@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING
 from autofix_backward.analysis import access, arithmetic
 from autofix_backward.analysis.graph import LAYER, derive
 from autofix_backward.analysis.values import (
+    NUMBER,
+    PLAIN,
     Call,
     Const,
     Container,
     Object,
-    Origin,
     Role,
     Tensor,
     Unknown,
@@ -111,7 +112,7 @@ def forget_state(holder: Object) -> None:
 
 def method(m: Machine, receiver: Unknown, name: str, call: Call) -> Value:
     first = call.get(0)
-    if receiver.origin is Origin.NUMBER:
+    if receiver.origin is NUMBER:
         return m.mishap(call.site)
     if name in modules.WALKS:
         if name.endswith("parameters"):
@@ -151,7 +152,7 @@ def _enables(m: Machine, name: str, flag: Value | None) -> bool:
 
 
 def _as_tensor(m: Machine, receiver: Unknown, name: str, call: Call) -> Value:
-    if receiver.origin is Origin.PLAIN:
+    if receiver.origin is PLAIN:
         return arithmetic.symbolic(m, name, receiver, *call.args)
     return tensors.method(m, receiver, name, call)
 
