@@ -227,12 +227,10 @@ def _inherited_caller(cls: Class, name: str) -> str | None:
         source = base.module.source
         for caller, member in base.members.items() if call in source.text else ():
             if isinstance(member, Function) and cls.find(caller) is member:
-                if any(
-                    isinstance(each, (ast.For, ast.While))
-                    and call in text_between(source, each, each)
-                    for each in statements_in([member.syntax])
-                ):
-                    return caller
+                for each in statements_in([member.syntax]):
+                    is_loop = isinstance(each, (ast.For, ast.While))
+                    if is_loop and call in text_between(source, each, each):
+                        return caller
     return None
 
 
