@@ -61,6 +61,8 @@ def attribute(m: Machine, owner: Value, name: str, site: ast.expr) -> Value:
     if isinstance(owner, Super):
         return _inherited(m, owner.receiver, name, site, owner.cls)
     if isinstance(owner, Class):
+        if name == "__name__":
+            return Const(owner.name)
         m.complete(owner)
         value = owner.find(name)
         if isinstance(value, Function) and value.binding == "classmethod":

@@ -16,12 +16,14 @@ def real_nodes(trace: Trace) -> set[Node]:
     for node in trace.nodes:
         if node.callee is not None and node.callee.role is None:
             continue
-        if (
-            any(parent in real for _, parent in node.parents)
-            or node.has_weights
-            or (node.operation == UNSEEN and node.callee and node.callee.is_model)
-        ):
-            real.add(node)
+        for _, parent in node.parents:
+            if parent in real:
+                real.add(node)
+                break
+        else:
+            is_unseen_model = node.operation == UNSEEN and node.callee and node.callee.is_model
+            if is_unseen_model or node.has_weights:
+                real.add(node)
     return real
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -64,6 +64,10 @@ class Run:
     def history(self) -> History:
         return History(self.trace)
 
+    def holds_for(self, project: Project) -> bool:
+        """Whether the files that it ran are the same there."""
+        return all(project.source(each.source.path) is each.source for each in self.modules)
+
     @property
     def replay(self) -> Scenario:
         """The same path, for a repaired program."""
@@ -117,10 +121,10 @@ class Explorer:
         chosen.sort(key=lambda pair: pair[0].name in called)
         return [*driven.items(), *(((cls.name if cls else "", f.name), [f]) for f, cls in chosen)]
 
-    def paths(self, start: Start, known: Run | None = None) -> list[Run]:
+    def paths(self, start: Start, known: Sequence[Run] = ()) -> list[Run]:
         """The default path, and then those that take the sides it left out.
 
-        `known` is a run of a repaired program that has been made already.
+        `known` are runs that have been made already, and still hold for the files as they are.
         """
         runs: list[Run] = []
         queue: list[Mapping[Key, bool]] = [{}]
@@ -129,8 +133,8 @@ class Explorer:
         most = _MOST_RUNS if start == MAIN else _MOST_RUNS // 2
         while queue and len(runs) < most and spent < self._budget(start) / 2:
             wishes = queue.pop(0)
-            is_known = known and known.choices.scenario.wishes == wishes
-            run = known if known and is_known else self.run(start, Scenario(wishes))
+            made = (each for each in known if each.choices.scenario.wishes == wishes)
+            run = next(made, None) or self.run(start, Scenario(wishes))
             runs.append(run)
             spent += len(run.trace.visits)
             covered |= run.choices.taken

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Hashable, Iterable, Sequence
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from autofix_backward.analysis.values import ARGUMENT, UNDEFINED, Role, Tensor, Unknown
@@ -49,15 +50,23 @@ class Node:
         "visit",
     )
 
-    def __init__(self, time: int, site: ast.expr | ast.stmt, visit: Visit, operation: str) -> None:
+    def __init__(
+        self,
+        time: int,
+        site: ast.expr | ast.stmt,
+        visit: Visit,
+        operation: str,
+        parents: list[tuple[Tensor, Node]],
+        leaves: list[Leaf],
+    ) -> None:
         self.time = time
         self.site = site
         self.visit = visit
         self.operation = operation  # One of the kinds below, or the operation's own name.
         self.saves = False
         self.operands: Sequence[Tensor] = ()
-        self.parents: list[tuple[Tensor, Node]] = []  # A tensor changed in place gets a new node.
-        self.leaves: list[Leaf] = []
+        self.parents = parents  # A tensor changed in place gets a new node.
+        self.leaves = leaves
         self.kept: Sequence[Leaf] = ()  # Weights that it saved, and that must not change.
         self.callee: Unknown | None = None  # It exists only if this callee makes graphs.
         self.may_be_loss = False  # It is called as one: `criterion(output, target)`.
@@ -68,7 +77,7 @@ class Node:
 
     @property
     def has_weights(self) -> bool:
-        return any(leaf.is_real for leaf in self.leaves)
+        return bool(self.leaves) and any(leaf.is_real for leaf in self.leaves)
 
 
 VIEW = "view"
@@ -91,27 +100,29 @@ def derive(
         return None
     parents = []
     leaves = [leaf for leaf in weights if leaf.requires_grad] if weights else []
+    is_sure, foreign, derivative_of = False, False, None
     for operand in operands:
-        if operand.node is not None:
-            parents.append((operand, operand.node))
-        elif operand.leaf is not None and operand.leaf.requires_grad:
+        parent = operand.node
+        if parent is not None:
+            parents.append((operand, parent))
+            if parent.is_sure:
+                is_sure = True
+                if parent.time < m.pass_start:
+                    m.marks.append(parent.time)
+            continue
+        if operand.leaf is not None and operand.leaf.requires_grad:
             leaves.append(operand.leaf)
+        if operand.derivative_of is not None:
+            derivative_of = operand.derivative_of
+        elif type(operand) is Unknown and operand.origin in (ARGUMENT, UNDEFINED):
+            foreign = True
     if not (parents or leaves or always):
         return None
-    node = Node(m.tick(), site, m.visit, operation)
-    node.saves, node.operands, node.parents, node.leaves = saves, operands, parents, leaves
     for leaf in leaves:
-        node.is_sure = node.is_sure or leaf.is_real
-    for operand in operands:
-        if operand.node is not None:
-            if operand.node.is_sure:
-                node.is_sure = True
-                if operand.node.time < m.pass_start:
-                    m.marks.append(operand.node.time)
-        elif operand.derivative_of is not None:
-            node.derivative_of = operand.derivative_of
-        elif type(operand) is Unknown and operand.origin in (ARGUMENT, UNDEFINED):
-            node.foreign = True
+        is_sure = is_sure or leaf.is_real
+    node = Node(m.tick(), site, m.visit, operation, parents, leaves)
+    node.saves, node.operands, node.is_sure = saves, operands, is_sure
+    node.foreign, node.derivative_of = foreign, derivative_of
     m.trace.nodes.append(node)
     return node
 
@@ -130,4 +141,4 @@ def ancestors(nodes: Iterable[Node]) -> set[Node]:
 
 def in_order(nodes: Iterable[Node]) -> list[Node]:
     """Parents come before their children."""
-    return sorted(nodes, key=lambda node: node.time)
+    return sorted(nodes, key=attrgetter("time"))

@@ -98,12 +98,12 @@ class Lifetimes:
     def reuses_by(self) -> dict[Backward, list[Reuse]]:
         updates = [event.time for event in self.trace.events if isinstance(event, Update)]
         found: dict[Backward, list[Reuse]] = {}
+        earlier: set[Node] = set()
         for backward, nodes in self.executed.items():
-            if nodes and (
-                any(nodes[0].time < time < backward.time for time in updates)
-                or any(self.reached_by[node][0] is not backward for node in nodes)
-            ):
-                found[backward] = self._reuses(backward, nodes)
+            last_update = max((time for time in updates if time < backward.time), default=0)
+            if nodes and (nodes[0].time < last_update or not earlier.isdisjoint(nodes)):
+                found[backward] = self._reuses(backward, nodes, last_update)
+            earlier.update(nodes)
         return found
 
     def _earlier(self, node: Node, backward: Backward) -> list[Backward]:
@@ -118,14 +118,17 @@ class Lifetimes:
         updates = self.ownership.updates
         return [u for leaf in leaves for u in updates.get(leaf, ()) if node.time < u.time < until]
 
-    def _reuses(self, backward: Backward, nodes: list[Node]) -> list[Reuse]:
-        # For each node, the latest such event at or behind it.
+    def _reuses(self, backward: Backward, nodes: list[Node], last_update: int) -> list[Reuse]:
+        # The latest such event at or behind each node, but for nodes that are wholly fresh.
         freed: dict[Node, Backward | None] = {}
         updated: dict[Node, Update | None] = {}
         broken: dict[Node, Update | None] = {}
         found: list[Reuse] = []
         for node in nodes:
             parents = [parent for _, parent in node.parents if parent in freed]
+            is_shared = self.reached_by[node][0] is not backward
+            if not (parents or is_shared or node.time < last_update):
+                continue
             earlier = self._earlier(node, backward)
             freeing = [each for each in earlier if node.saves and not each.retains]
             freed[node] = _latest([*freeing[:1], *map(freed.get, parents)])

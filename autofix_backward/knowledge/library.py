@@ -206,11 +206,11 @@ class Torch:
             if self._crash:
                 return observed.invoke(m, callee, call, self._crash)
             return unread.invoke(m, callee, call)
-        if isinstance(callee, Object) and modules.is_module(callee):
-            if callee.cls is None and not callee.hidden and "." not in callee.library:
-                return modules.forward(m, callee, call)  # The commonest call of all.
-            return modules.invoke(m, callee, call)
-        return m.unknown()
+        if type(callee) is not Object:
+            return m.unknown()
+        if modules.is_bare(callee):  # The commonest call of all.
+            return modules.forward(m, callee, call)
+        return modules.invoke(m, callee, call) if modules.is_module(callee) else m.unknown()
 
     def unread(self, m: Machine, function: Function, call: Call) -> Value:
         for given in call.values:

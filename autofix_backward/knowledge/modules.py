@@ -31,6 +31,8 @@ from autofix_backward.knowledge.operations import LAYERS, Keeps, Layer, Returns
 if TYPE_CHECKING:
     from autofix_backward.analysis.machine import Machine
 
+_NEVER, _ALWAYS = Keeps.NEVER, Keeps.ALWAYS  # Quicker to read than from the enum.
+_TENSOR, _LOSS, _PAIR = Returns.TENSOR, Returns.LOSS, Returns.PAIR
 MODULE = "Module"
 MODE = object()  # The key under which `train()` and `eval()` are on record.
 LISTS = ("Sequential", "ModuleList", "ParameterList")
@@ -52,6 +54,12 @@ _OTHER_METHODS = frozenset(
 
 def is_module(value: Value) -> bool:
     return type(value) is Object and "training" in value.attributes
+
+
+def is_bare(module: Object) -> bool:
+    """One of torch's own layers, without hooks: to call it is to run its forward."""
+    is_torchs = module.cls is None and "." not in module.library
+    return is_torchs and not module.hidden and "training" in module.attributes
 
 
 def start(module: Object) -> None:
@@ -111,7 +119,7 @@ def submodules(module: Object, prefix: str = "") -> list[tuple[str, Object]]:
     found, seen = [(prefix, module)], {module}
     for path, parent in found:
         for name, child in members(parent):
-            if isinstance(child, Object) and is_module(child) and child not in seen:
+            if type(child) is Object and is_module(child) and child not in seen:
                 seen.add(child)
                 found.append((f"{path}.{name}" if path else name, child))
     return found
@@ -172,6 +180,10 @@ def attribute(module: Object, name: str) -> Value | None:
         return Method(module, name)
     if name == "module":  # DataParallel's, which is taken to be the module itself.
         return module
+    if name == "__class__" and "." not in module.library:  # Initialisers pick layers by its name.
+        cls = Unknown(term=(name, module.library))
+        cls.parts["__name__"] = Const(module.library)
+        return cls
     if name == "_modules":
         children = Dict()
         for key, child in members(module):
@@ -208,11 +220,15 @@ def forward(m: Machine, module: Object, call: Call) -> Value:
         for layer in module.content.entries().values():
             if isinstance(layer, Unknown) and layer.role is None:
                 layer.role = Role.LAYER
-            value = m.call(layer, Call(call.site, [value]))
+            given = Call(call.site, [value])
+            if type(layer) is Object and is_bare(layer):
+                value = forward(m, layer, given)
+            else:
+                value = m.call(layer, given)
         return value
     layer_kind = _layer(module.library)
     operands = tensors.operands_of(call.values)
-    if layer_kind.returns is Returns.LOSS:
+    if layer_kind.returns is _LOSS:
         return tensors.loss(m, call, operands, "unreduced" not in module.hidden)
     weight = module.attributes.get("weight")
     if module.library == "Identity" and operands:
@@ -222,14 +238,14 @@ def forward(m: Machine, module: Object, call: Call) -> Value:
         output.scalar = False
         return output
     node = derive(m, call.site, LAYER, [*operands, weight], True)
-    if node and weight.leaf and layer_kind.weights is not Keeps.NEVER:
+    if node and weight.leaf and layer_kind.weights is not _NEVER:
         needs_input_grad = node.parents or any(leaf is not weight.leaf for leaf in node.leaves)
-        if layer_kind.weights is Keeps.ALWAYS or needs_input_grad:
+        if layer_kind.weights is _ALWAYS or needs_input_grad:
             node.kept = [weight.leaf]
-    if layer_kind.returns is Returns.TENSOR:
+    if layer_kind.returns is _TENSOR:
         return Tensor(node)
     pair = Seq("tuple", [Tensor(node), Tensor(node)])
-    return pair if layer_kind.returns is Returns.PAIR else Seq("tuple", [Tensor(node), pair])
+    return pair if layer_kind.returns is _PAIR else Seq("tuple", [Tensor(node), pair])
 
 
 def method(m: Machine, module: Object, name: str, call: Call) -> Value | None:
