@@ -121,6 +121,7 @@ class Backward:
         "creates_graph",
         "framework",
         "inputs",
+        "is_weighted",
         "retains",
         "returns",
         "roots",
@@ -138,6 +139,7 @@ class Backward:
         self.roots = roots
         self.retains = False
         self.creates_graph = False
+        self.is_weighted = False  # It is given a gradient to start from.
         self.returns = False  # It is `autograd.grad`.
         self.inputs: Sequence[tuple[Tensor, Node | None]] | None = None
         self.framework: str | None = None

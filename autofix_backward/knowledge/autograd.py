@@ -73,7 +73,8 @@ def backward(m: Machine, call: Call) -> Value:
     outputs = call.get(0, "tensors") or NONE
     retain = call.get(2, "retain_graph", "retain_variables") or _unread_flag(m, call)
     event = differentiate(m, call.site, outputs, retain, call.get(3, "create_graph"))
-    if isinstance(outputs, Tensor) and call.get(1, "gradient", "grad_tensors") is None:
+    event.is_weighted = not is_none(call.get(1, "gradient", "grad_tensors"))
+    if isinstance(outputs, Tensor) and not event.is_weighted:
         outputs.scalar = True
     if inputs := call.keywords.get("inputs"):
         event.inputs = [(each, each.node) for each in tensors.operands_of([inputs])]

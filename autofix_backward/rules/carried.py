@@ -73,12 +73,19 @@ def _starts_afresh(chain: Chain) -> bool:
             return False
         if any(resets.methods(holder, key, cutting=True)):
             return False
-        if any(resets.methods(holder, key, cutting=False)) and not _is_restarted(chain, hop):
+        if _has_reset_method(hop) and not _is_restarted(chain, hop):
             return not _takes_one_step(chain) or _is_shuffled(chain)
         start = resets.first_store(history, hop)
         if start and _is_learned(chain, start.value):
             return True
     return _is_shuffled(chain)
+
+
+def _has_reset_method(hop: Hop) -> bool:
+    """The method that advances the state assigns it too, and is no reset."""
+    advancing = hop.store.visit.frame.function if hop.store else None
+    names = set(resets.methods(hop.load.holder, hop.load.key, cutting=False))
+    return bool(names - {getattr(advancing.syntax, "name", "") if advancing else ""})
 
 
 def _takes_one_step(chain: Chain) -> bool:

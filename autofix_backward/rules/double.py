@@ -42,11 +42,8 @@ def applies(chain: Chain) -> bool:
         return False
     if _is_zeroed(chain) and chain.lifetimes.ownership.is_used(earlier, chain.leaves):
         return False
-    has_gradient = any(
-        getattr(each.site, "args", ()) and not each.framework for each in (earlier, later)
-    )
     is_same_loss = all(node.operation == "scale" for node in chain.path)
-    return not has_gradient and (chain.is_freed or is_same_loss)
+    return not (earlier.is_weighted or later.is_weighted) and (chain.is_freed or is_same_loss)
 
 
 def _is_the_one_to_keep(first: Backward, second: Backward) -> bool:

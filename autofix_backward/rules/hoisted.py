@@ -109,6 +109,12 @@ def _frozen(chain: Chain) -> Iterator[Repair]:
         yield repair._replace(meaning="the weights behind it do not learn in this loop")
 
 
+def _loop_start(chain: Chain) -> int | None:
+    """What a step makes from the hoisted value, and hands to the next, is another mistake."""
+    passes = (visit.start for visit in chain.earlier.visit.outwards() if visit.is_pass)
+    return next(passes, None) if is_hoisted(chain) else None
+
+
 def _renewals(chain: Chain) -> Iterator[Repair]:
     meaning = f"{chain.name} follows the current weights, and they get their gradient"
     if is_cached(chain):
@@ -117,5 +123,5 @@ def _renewals(chain: Chain) -> Iterator[Repair]:
             yield Repair(f"compute {chain.name} on every call", meaning, [*plans])
         for reset in carried.reset_plans(chain):
             yield Repair(f"forget {chain.name} after each backward", meaning, reset)
-    for repair in stale.recomputes(chain):
+    for repair in stale.recomputes(chain, _loop_start(chain)):
         yield repair._replace(title=f"compute {chain.name} in every step", meaning=meaning)

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from autofix_backward.analysis.graph import LAYER, Leaf, Node
-from autofix_backward.analysis.trace import Backward, Frame, Update, Visit
+from autofix_backward.analysis.trace import Backward, Event, Frame, Update, Visit
 from autofix_backward.analysis.values import TRUE, Container, Object, Scope, Tensor, identity
 from autofix_backward.knowledge.modules import MODE
 from autofix_backward.rules import anchors, effects, resets
@@ -31,14 +31,16 @@ class Refused(Exception):
     pass
 
 
-def recomputations(chain: Chain, changed: set[Leaf], since: int) -> Iterator[Plans]:
-    """Makes again, after that time, all that depends on these weights."""
+def recomputations(
+    chain: Chain, changed: set[Leaf], since: int, made_before: int | None = None
+) -> Iterator[Plans]:
+    """Makes again, after that time, all that depends on these weights and was made earlier."""
     owner = chain.lifetimes.ownership.owner(chain.backward)
     owned = {node for node in chain.behind if not owner.isdisjoint(node.leaves)}
     sources = {node for node in chain.behind if not changed.isdisjoint(node.leaves)}
     # What has changed below all that this backward trains is to be detached, not run again.
     sources = (sources & above(owned, chain.graph) or owned) if owned else sources
-    stale = {node for node in above(sources, chain.graph) if node.time < since}
+    stale = {node for node in above(sources, chain.graph) if node.time < (made_before or since)}
     fresh = [node for node in chain.graph if node.time > since]
     uses = entries(chain.backward, fresh, stale)
     if not uses:
@@ -117,7 +119,7 @@ class _Slice:
         self._source = point.visit.source
         if home.module.source is not self._source:
             raise Refused
-        self._events = [e.time for e in chain.run.trace.events if isinstance(e, Backward | Update)]
+        self._events = [event.time for event in chain.run.trace.events if _has_effect(event)]
         self._around = set(point.visit.outwards())
         found = {self._statement(node.visit) for node in stale}
         edges = [*uses, *entries(chain.backward, stale, stale)]
@@ -386,6 +388,13 @@ class _Slice:
             and hop.load.holder is self._home.scope
         }
         return list(found.values())
+
+
+def _has_effect(event: Event) -> bool:
+    """A derivative that is returned with its graph is a part of the forward."""
+    if isinstance(event, Backward):
+        return not (event.returns and event.creates_graph and event.retains)
+    return isinstance(event, Update)
 
 
 def _passes(visit: Visit) -> list[Visit]:

@@ -14,7 +14,7 @@ from autofix_backward.rules.syntax import keyword
 from autofix_codemods.plans import Keyword
 
 
-def recomputes(chain: Chain) -> Iterator[Repair]:
+def recomputes(chain: Chain, made_before: int | None = None) -> Iterator[Repair]:
     lifetimes = chain.lifetimes
     changes = {
         leaf: [u.time for u in updates if node.time < u.time < chain.backward.time]
@@ -24,7 +24,7 @@ def recomputes(chain: Chain) -> Iterator[Repair]:
     }
     changed = {leaf for leaf, times in changes.items() if times}
     since = max([chain.earlier.time, *(time for times in changes.values() for time in times)])
-    for plans in slicing.recomputations(chain, changed or chain.leaves, since):
+    for plans in slicing.recomputations(chain, changed or chain.leaves, since, made_before):
         yield Repair(
             f"compute {chain.name} again for this backward",
             "the gradient is that of the current weights; BatchNorm and dropout run again",

@@ -18,7 +18,7 @@ from autofix_backward.rules.catalogue import ACCUMULATED, CARRIED, FED_BACK, LEA
 from autofix_backward.rules.diagnosis import Diagnosis, Ignores, Line, Plans, Repair, line_of
 from autofix_backward.rules.edits import Changes, compose, edits_for
 from autofix_backward.rules.syntax import spot
-from autofix_codemods.plans import Declined
+from autofix_codemods.plans import Declined, Keyword
 
 _MOST_ANALYSES = 60  # For one meaning of one finding.
 _MOST_FOLLOW_UPS = 4
@@ -113,7 +113,9 @@ class Verifier:
             trial = self._try(start, diagnosis, repair)
             if trial is None:
                 continue
-            if diagnosis.rule not in _CARRYING and any(x.rule in _CARRYING for x in trial.left):
+            moves_code = not all(isinstance(plan, Keyword) for _, plan in repair.plans)
+            now_carries = any(each.rule in _CARRYING for each in trial.left)
+            if moves_code and now_carries and diagnosis.rule not in _CARRYING:
                 continue  # It has put the forward where its result comes a step late.
             if not all(each.rule in expected for each in trial.left):
                 unfinished.append((repair, trial))
@@ -199,15 +201,16 @@ def _as_fixes(project: Project, meanings: Sequence[_Meaning]) -> tuple[Fix, ...]
             doubt = meaning.group[0].doubt or repair.doubt
             doubt = doubt or (SECOND_CHOICE if rank and not fixes else None)
             title = repair.title
-            if retain.FLAG not in title and any(_drops_flag(project, edit) for edit in edits):
+            if retain.FLAG not in title and _drops_flag(project, edits):
                 title += ", and drop `retain_graph=True`"
             fixes.setdefault(edits, Fix(title, repair.meaning, edits, doubt))
     return tuple(fixes.values())
 
 
-def _drops_flag(project: Project, edit: Edit) -> bool:
-    old = project.source(edit.path).text[edit.start : edit.end]
-    return retain.FLAG in old and retain.FLAG not in edit.text
+def _drops_flag(project: Project, edits: Sequence[Edit]) -> bool:
+    """One that is only moved to another line is still there."""
+    old = "\n".join(project.source(edit.path).text[edit.start : edit.end] for edit in edits)
+    return old.count(retain.FLAG) > sum(edit.text.count(retain.FLAG) for edit in edits)
 
 
 def _mishaps(run: Run) -> set[Line]:

@@ -78,3 +78,21 @@ def test_a_branch_that_leaves_the_pass_excludes_the_rest(leave, raises):
             loss.backward()
         """
     )
+
+
+@pytest.mark.parametrize(
+    ("layer", "kind", "raises"),
+    [("a", "Linear", True), ("a", "Conv", False), ("Own()", "Own", True), ("Own()", "Conv", False)],
+)
+def test_a_layer_is_told_by_the_name_of_its_class(layer, kind, raises):
+    assert raises == may_raise(
+        f"""
+        class Own(nn.Module):
+            pass
+
+        loss = a(x).sum()
+        if {layer}.__class__.__name__.find("{kind}") != -1:
+            loss.backward()
+        loss.backward()
+        """
+    )

@@ -1,7 +1,11 @@
 """Which backward reaches a graph after its time, and whether torch then raises."""
 
+import gc
+
 import pytest
 
+from autofix_backward.analysis.trace import Visit
+from autofix_backward.project.workers import relaxed_collector
 from tests.analysis.evidence import program, runs, statement
 from tests.running import run
 
@@ -58,3 +62,27 @@ def test_a_reuse_raises_exactly_when_torch_does(value, first, raises):
     assert (ran.backward_twice or ran.modified_in_place) if raises else ran.error is None
     (path,) = runs(text)
     assert any(reuse.raises for reuse in path.lifetimes.reuses) == raises
+
+
+def test_a_run_that_is_dropped_is_freed_without_the_collector():
+    def visits():
+        return sum(type(each) is Visit for each in gc.get_objects())
+
+    gc.collect()
+    before = visits()
+    with relaxed_collector():
+        paths = runs(
+            """
+            class Net(nn.Module):
+                def forward(self, t):
+                    self.last = [b(part) for part in (a(t), t)]
+                    return sum(self.last)
+
+            net = Net()
+            for _ in range(9):
+                net(x).sum().backward()
+            """
+        )
+        assert visits() > before + 20
+        del paths
+        assert visits() == before

@@ -676,3 +676,27 @@ def test_a_buffer_that_is_written_in_place_is_cut():
         meant={"self.mean.mul_(0.9).add_(": "self.mean = (self.mean.data * 0.9).add("},
         second="centre.mean = torch.zeros(3)",
     )
+
+
+def test_the_method_that_advances_the_state_is_not_its_reset():
+    CELL.repairs(
+        """
+          class Stream:
+              def __init__(self):
+                  self.h = torch.zeros(6, 3)
+
+              def advance(self):
+                  for _ in range(2):
+                      self.h = cell(self.x, self.h)  # AB002
+
+          stream = Stream()
+          for stream.x, y in batches:
+              stream.advance()
+              opt.zero_grad()
+              mse_loss(stream.h, y).backward()
+              opt.step()
+        +     stream.h = stream.h.detach()
+        """,
+        meant={"stream.advance()": "stream.h = stream.h.data; stream.advance()"},
+        second="stream.h = torch.zeros(6, 3)",
+    )

@@ -50,3 +50,17 @@ def test_a_line_that_is_there_twice_loses_one():
         """,
         meant={"loss.backward()\n    loss.backward()": "torch.autograd.backward(loss)"},
     )
+
+
+def test_the_function_and_the_method_are_the_same_call():
+    MODEL.repairs(
+        """
+          for x, y in batches:
+              loss = mse_loss(model(x), y)
+              opt.zero_grad()
+              loss.backward()
+        -     torch.autograd.backward(loss)  # AB007
+              opt.step()
+        """,
+        meant={"loss.backward()": "pass"},
+    )

@@ -298,3 +298,22 @@ def test_a_factor_that_the_loop_changes_is_not_moved_into_it():
         """,
         meant={"+ penalty": "+ 0.5 * model[0].weight.norm()"},
     )
+
+
+def test_a_memory_of_its_results_does_not_draw_the_value_to_the_end_of_the_step():
+    MODEL.repairs(
+        """
+        - gate = model[2].bias.sigmoid()  # AB005
+          bank = torch.zeros(1, 6, 3)
+          for x, y in batches:
+        +     gate = model[2].bias.sigmoid()
+              out = model(x * gate)
+              loss = mse_loss(out, y) + (out * bank.mean(0)).mean()
+              opt.zero_grad()
+              loss.backward()
+              opt.step()
+        -     bank = torch.cat([bank, out.unsqueeze(0)])  # AB006
+        +     bank = torch.cat([bank, out.unsqueeze(0)]).detach()
+        """,
+        meant={"x * gate": "x * model[2].bias.sigmoid()", "out.unsqueeze": "out.data.unsqueeze"},
+    )

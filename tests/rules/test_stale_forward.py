@@ -1,6 +1,7 @@
 """AB003: one forward pass that feeds a later backward."""
 
-from tests.rules.settings import HEADS, MODEL, SHARPNESS
+from tests.rules.harness import checked
+from tests.rules.settings import CELL, HEADS, MODEL, SHARPNESS
 from tests.running import VERSION
 
 
@@ -427,4 +428,52 @@ def test_a_forward_that_counts_its_calls_is_not_repeated():
             opt.second_step()
         print(len(calls))
         """
+    )
+
+
+SLOPE = "torch.autograd.grad(out.sum(), x, create_graph=True, retain_graph=True)[0]"
+
+
+def test_a_derivative_with_a_graph_moves_with_the_forward():
+    MODEL.repairs(
+        f"""
+          for x, y in batches:
+              x.requires_grad_()
+        -     out = model(x)
+        -     loss = mse_loss({SLOPE}, y)
+              for _ in range(2):
+                  opt.zero_grad()
+        +         out = model(x)
+        +         loss = mse_loss({SLOPE}, y)
+                  loss.backward()  # AB003
+                  opt.step()
+        """,
+        meant={"loss.backward()": f"out = model(x); mse_loss({SLOPE}, y).backward()"},
+    )
+
+
+def test_a_flag_that_only_moves_is_not_said_to_be_dropped():
+    loop = "for x, y in batches:\n    x.requires_grad_()\n    out = model(x)\n"
+    loop += f"    loss = mse_loss({SLOPE}, y)\n"
+    loop += "    for _ in range(2):\n        loss.backward()\n        opt.step()\n"
+    with checked({"train.py": MODEL.set_up + loop}) as repairs:
+        (finding,) = repairs.findings
+    assert finding.fixes[0].title == "compute `loss` again for this backward"
+
+
+def test_state_that_create_graph_brings_to_light_is_cut_too():
+    CELL.repairs(
+        """
+          h = torch.zeros(6, 3)
+          for x, y in batches:
+              x.requires_grad_()
+              h = cell(x, h)
+        -     (slope,) = torch.autograd.grad(h.sum(), x)  # AB003
+        +     (slope,) = torch.autograd.grad(h.sum(), x, create_graph=True)
+              opt.zero_grad()
+              (mse_loss(h, y) + slope.pow(2).mean()).backward()
+              opt.step()
+        +     h = h.detach()
+        """,
+        meant={"cell(x, h)": "cell(x, h.data)", "h.sum(), x)": "h.sum(), x, create_graph=True)"},
     )
