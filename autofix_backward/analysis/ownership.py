@@ -65,7 +65,9 @@ class Ownership:
             for other in self._positions:  # The run ended before this one's step.
                 if not found and other.place == backward.place:
                     found = self._owner(other)
-            self._owners[backward] = found or self._reached[backward]
+            # If it reaches none of that, the link is out of sight, and any gradient may count.
+            reached = self._reached[backward]
+            self._owners[backward] = reached if found.isdisjoint(reached) else found
         return self._owners[backward]
 
     def inspected(self, backward: Backward) -> set[Node]:

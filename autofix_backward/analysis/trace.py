@@ -145,6 +145,11 @@ class Backward:
         self.framework: str | None = None
 
     @property
+    def is_part_of_forward(self) -> bool:
+        """It returns a derivative with a graph, for a later backward to go through."""
+        return self.returns and self.creates_graph and self.retains
+
+    @property
     def place(self) -> tuple[Syntax | None, ...]:
         """The call, and the calls that led to it."""
         calls = dict.fromkeys(visit.frame.call for visit in self.visit.outwards())

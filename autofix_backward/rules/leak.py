@@ -59,12 +59,16 @@ def _spent(run: Run, nodes: Sequence[Node]) -> tuple[set[Node], set[Node]]:
     pending = [node for node in nodes if node in lifetimes.real]
     while pending:
         node = pending.pop()
-        if node in lifetimes.reached_by and node.operation != VIEW:
+        if _users(run, node) and node.operation != VIEW:
             spent.add(node)
         elif node not in idle and _is_known(node):
             idle.add(node)
             pending += [parent for _, parent in node.parents if parent in lifetimes.real]
     return idle, spent
+
+
+def _users(run: Run, node: Node) -> list[Backward]:
+    return [each for each in run.lifetimes.reached_by.get(node, ()) if not each.is_part_of_forward]
 
 
 def _is_known(node: Node) -> bool:
@@ -73,7 +77,7 @@ def _is_known(node: Node) -> bool:
 
 
 def _last_backward(run: Run, nodes: set[Node]) -> Backward | None:
-    reached = (each for node in nodes for each in run.lifetimes.reached_by[node])
+    reached = (each for node in nodes for each in _users(run, node))
     return max(reached, key=lambda each: each.time, default=None)
 
 

@@ -391,9 +391,8 @@ class _Slice:
 
 
 def _has_effect(event: Event) -> bool:
-    """A derivative that is returned with its graph is a part of the forward."""
     if isinstance(event, Backward):
-        return not (event.returns and event.creates_graph and event.retains)
+        return not event.is_part_of_forward
     return isinstance(event, Update)
 
 

@@ -244,3 +244,22 @@ def test_a_total_that_is_given_to_torch_stays_a_tensor():
         raises=None,
         meant=AS_BEFORE,
     )
+
+
+def test_a_sum_of_derivatives_with_a_graph_is_a_part_of_the_forward():
+    MODEL.accepts(
+        """
+        import operator
+
+        def divergence(x):
+            out, total = model(x.requires_grad_()), 0.0
+            for i in range(x.shape[1]):
+                total += torch.autograd.grad(out[:, i].sum(), x, create_graph=True)[0][:, i]
+            return total
+
+        for x, y in batches:
+            opt.zero_grad()
+            operator.pos(divergence(x)).mean().add(mse_loss(model(x), y)).backward()
+            opt.step()
+        """
+    )

@@ -466,3 +466,24 @@ def test_the_flag_that_hid_a_shared_sample_is_removed():
         raises=None,
         meant={"d_loss = disc(fake)": "d_loss = disc(fake.data)", "retain_graph=True": ""},
     )
+
+
+def test_a_loss_whose_own_weights_are_out_of_sight_is_not_cut_off_from_them():
+    MODEL.accepts(
+        """
+        import pickle
+
+        dual = nn.Linear(1, 1, bias=False)
+        dual_opt = torch.optim.SGD(dual.parameters(), lr=0.1)
+        dual = {"saved": dual}.get(pickle.loads(pickle.dumps("saved")))
+        for x, y in batches:
+            out = model(x)
+            penalty = dual(torch.ones(1)).exp().sum() * (out.mean() - 1)
+            dual_opt.zero_grad()
+            (-penalty).backward(retain_graph=True)
+            dual_opt.step()
+            opt.zero_grad()
+            (mse_loss(out, y) + penalty).backward()
+            opt.step()
+        """
+    )
