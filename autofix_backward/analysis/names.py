@@ -70,6 +70,8 @@ def load(m: Machine, expression: ast.Name) -> Value:
     value = exported(m, module, name, set())
     if value is None and name in _CONVENTIONS:
         value = External(_CONVENTIONS[name])
+    if value is None and _is_local(m, name):
+        return m.mishap(expression)  # No real run takes this path.
     if value is None:
         m.mishap(expression)
         value = Unknown(COMPUTED if module.stars else UNDEFINED)
@@ -77,6 +79,13 @@ def load(m: Machine, expression: ast.Name) -> Value:
     module.variables[name] = value
     m.stored(module, name, value, None)
     return value
+
+
+def _is_local(m: Machine, name: str) -> bool:
+    function = m.frame.function
+    if function is None or name in (m.frame.scope.outer or ()):
+        return False
+    return name in m.outline.assigned(function.syntax)
 
 
 def store(m: Machine, name: str, value: Value, target: Syntax | None) -> None:
@@ -99,12 +108,12 @@ def resolve(m: Machine, reference: Import) -> Value:
 
 
 def member(m: Machine, package: Package, name: str) -> Value:
-    inner = f"{package.module}.{name}" if package.module else name
-    is_module = m.project.resolve(package.importer.source.path, inner, package.level) is not None
-    module = package.read = module_of(m, package)
+    module = package.read = package.read or module_of(m, package)
     value = exported(m, module, name, set()) if module else None
-    if is_module and (value is None or isinstance(value, Unknown)):
-        return Package(package.importer, inner, package.level)
+    if value is None or isinstance(value, Unknown):
+        inner = f"{package.module}.{name}" if package.module else name
+        if m.project.resolve(package.importer.source.path, inner, package.level):
+            return Package(package.importer, inner, package.level)
     if value is None:
         value = Unknown()
         value.name = name

@@ -93,6 +93,7 @@ class Outline:
         self.forks: dict[ast.If | ast.IfExp, Fork] = {}  # Those that a run has met.
         self._reports: dict[ast.stmt, list[ast.stmt]] = {}
         self._names: dict[ast.AST, dict[str, bool]] = {}
+        self._assigned: dict[ast.AST, set[str]] = {}
         self._generators: dict[ast.AST, bool] = {}
 
     def learn(self, source: Source) -> None:
@@ -154,6 +155,12 @@ class Outline:
         if side.code[0] not in self._names:
             self._names[side.code[0]] = _names_read(side.code)
         return self._names[side.code[0]]
+
+    def assigned(self, function: Definition | ast.Lambda) -> set[str]:
+        if function not in self._assigned:
+            variables = (each for each in ast.walk(function) if isinstance(each, ast.Name))
+            self._assigned[function] = {x.id for x in variables if isinstance(x.ctx, ast.Store)}
+        return self._assigned[function]
 
     def reports(self, body: Sequence[ast.stmt]) -> list[ast.stmt]:
         if body[0] not in self._reports:

@@ -21,7 +21,7 @@ from autofix_backward.rules import (
     stale,
     term_lists,
 )
-from autofix_backward.rules.chain import Chain, above, place_of
+from autofix_backward.rules.chain import Chain, above, entries, place_of
 from autofix_backward.rules.diagnosis import Diagnosis
 
 Diagnoser = Callable[[Chain], Diagnosis]
@@ -80,11 +80,31 @@ def _is_hidden(chain: Chain) -> bool:
         chain.update or chain.repeats or chain.owns(chain.earlier) or chain.owns(chain.backward)
     ):
         return False  # Two terms of one update: the flag is the plain way to write that.
-    return chain.update is not None or any(
+    return _is_stale(chain) or any(
         not chain.owns(each)
+        and _has_a_way_of_its_own(chain, each)
         and not (ownership.is_used(each, chain.leaves) and _may_share_a_trunk(chain, each))
         for each in (chain.earlier, chain.backward)
     )
+
+
+def _is_stale(chain: Chain) -> bool:
+    """An update between the two does no harm if the later one neither trains nor reads those."""
+    if chain.update is None or chain.repeats:
+        return chain.update is not None
+    ownership = chain.lifetimes.ownership
+    needed = ownership.owner(chain.backward).union(*(node.kept for node in chain.behind))
+    updates = (each for leaf in chain.leaves & needed for each in ownership.updates.get(leaf, ()))
+    start = min(node.time for node in chain.behind)
+    return any(start < each.time < chain.backward.time for each in updates)
+
+
+def _has_a_way_of_its_own(chain: Chain, stranger: Backward) -> bool:
+    """Else it gets there through a value that both need, as a Lagrange multiplier's loss does."""
+    executed = chain.lifetimes.executed
+    other = set(executed[chain.backward if stranger is chain.earlier else chain.earlier])
+    own = (node for node in executed[stranger] if node not in other)
+    return bool(entries(stranger, own, chain.behind))
 
 
 def _may_share_a_trunk(chain: Chain, stranger: Backward) -> bool:

@@ -81,7 +81,9 @@ def _last_backward(run: Run, nodes: set[Node]) -> Backward | None:
     return max(reached, key=lambda each: each.time, default=None)
 
 
-def _only_evaluates(run: Run, store: Store, idle: set[Node], trained: set[Syntax]) -> bool:
+def _only_evaluates(
+    run: Run, previous: Store, store: Store, idle: set[Node], trained: set[Syntax]
+) -> bool:
     """A validation loop without `no_grad` holds whole graphs, with all their buffers."""
     escaped = {tensor.node for _, tensor in run.trace.escapes}
     return (
@@ -91,7 +93,7 @@ def _only_evaluates(run: Run, store: Store, idle: set[Node], trained: set[Syntax
         and bool(run.lifetimes.backwards)
         and store.node not in escaped
         and getattr(store.value, "scalar", False)
-        and any(node.operation == LAYER for node in idle)
+        and any(node.operation == LAYER and node.time > previous.time for node in idle)
         and (not total_of(store.visit.syntax) or _is_a_result(run, store, idle))
     )
 
@@ -132,7 +134,11 @@ def _in_chain(run: Run, first: Store, second: Store, trained: set[Syntax]) -> Le
     )
     if steps and is_blend and not run.start[1] and not spent and not run.trace.gave_up:
         return Leak(run, second, terms, None)  # A statistic of the weights themselves.
-    if not spent and total_of(second.visit.syntax) and _only_evaluates(run, second, idle, trained):
+    if (
+        not spent
+        and total_of(second.visit.syntax)
+        and _only_evaluates(run, first, second, idle, trained)
+    ):
         return Leak(run, second, terms, None)
     return None
 
@@ -157,7 +163,7 @@ def _in_container(run: Run, first: Store, second: Store, trained: set[Syntax]) -
             if load.visit is not first.visit and load.visit.syntax is not first.visit.syntax
         )
         return Leak(run, second, terms, now) if (holder.open or steps) and not used_later else None
-    if not spent and holder.open and _only_evaluates(run, second, idle, trained):
+    if not spent and holder.open and _only_evaluates(run, first, second, idle, trained):
         return Leak(run, second, terms, None)
     return None
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from autofix_backward.analysis.explore import MAIN, Run
-from autofix_backward.analysis.graph import ancestors
+from autofix_backward.analysis.graph import VIEW, ancestors
 from autofix_backward.analysis.outline import statements_in, text_between
 from autofix_backward.analysis.trace import Backward, Syntax
 from autofix_backward.analysis.values import Scope, tensors_in
@@ -50,7 +50,8 @@ def _may_be_needed(run: Run, backward: Backward) -> bool:
         if later.time > backward.time:
             reached = ancestors(node for _, node in later.roots)
             needed = reached if later.inputs is None else lifetimes.executed[later]
-            if any(node.saves for node in freed.intersection(needed)):
+            # Code out of sight may save tensors where the analysis sees none.
+            if any(node.operation != VIEW for node in freed.intersection(needed)):
                 return True
             unsure = (graph & reached) - lifetimes.real
             if unsure and later.site is not backward.site:

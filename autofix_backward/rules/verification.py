@@ -8,13 +8,14 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from autofix_backward.analysis.explore import Run
-from autofix_backward.analysis.graph import Node
+from autofix_backward.analysis.graph import VIEW, Node
 from autofix_backward.analysis.trace import Backward, Syntax
 from autofix_backward.findings import Edit, Fix
 from autofix_backward.project.source import SourceError
 from autofix_backward.project.workspace import Project
 from autofix_backward.rules import retain
 from autofix_backward.rules.catalogue import ACCUMULATED, CARRIED, FED_BACK, LEAK, RETAIN, SHARED
+from autofix_backward.rules.chain import backward_spot
 from autofix_backward.rules.diagnosis import Diagnosis, Ignores, Line, Plans, Repair, line_of
 from autofix_backward.rules.edits import Changes, compose, edits_for
 from autofix_backward.rules.syntax import spot
@@ -165,7 +166,11 @@ class Verifier:
                 new_mishaps = set(map(changes.original, _mishaps(after))) - _mishaps(before)
                 if new_mishaps or not _keeps_gradients(before, after, _ignored(own)):
                     return None
-                remaining += self._analysis.diagnoses(project, after)
+                if not _retaining(before).isdisjoint(map(changes.original, _unretained(after))):
+                    return None  # Code out of sight may save tensors, so it needs the flag.
+                # A flag is needless only if every path has shown so, and it changes no path.
+                if any(diagnosis.rule != RETAIN for diagnosis, _ in own):
+                    remaining += self._analysis.diagnoses(project, after)
         except SourceError:
             return None
         total = compose(start.edits, edits, self._project)
@@ -215,6 +220,20 @@ def _drops_flag(project: Project, edits: Sequence[Edit]) -> bool:
 
 def _mishaps(run: Run) -> set[Line]:
     return {line_of(spot(each.visit, each.site)) for each in run.trace.mishaps}
+
+
+def _retaining(run: Run) -> set[Line]:
+    flagged = (each for each in run.lifetimes.backwards if retain.has_flag(each))
+    return {line_of(backward_spot(each)) for each in flagged}
+
+
+def _unretained(run: Run) -> set[Line]:
+    """The calls that free a graph which a later one goes through, and is not seen to fail on."""
+    return {
+        line_of(backward_spot(reuse.earlier))
+        for reuse in run.lifetimes.reuses
+        if not (reuse.earlier.retains or reuse.raises) and reuse.node.operation != VIEW
+    }
 
 
 def _ignored(repairs: Sequence[tuple[Diagnosis, Repair]]) -> Ignores:

@@ -64,3 +64,23 @@ def test_the_function_and_the_method_are_the_same_call():
         """,
         meant={"loss.backward()": "pass"},
     )
+
+
+def test_the_flag_stays_for_a_later_call_that_may_need_it():
+    MODEL.repairs(
+        """
+          class Square(torch.autograd.Function):
+              forward = staticmethod(lambda ctx, t: (ctx.save_for_backward(t), t * t)[1])
+              backward = staticmethod(lambda ctx, g: 2 * g * ctx.saved_tensors[0])
+
+          hidden = model(batches[0][0])
+          loss = Square.apply(hidden).mean()
+          loss.backward(retain_graph=True)
+        - loss.backward(retain_graph=True)  # AB007
+          print(torch.autograd.grad(loss, hidden)[0].sum().item())
+          opt.step()
+        """,
+        meant={"loss.backward(retain_graph=True)\nloss": "(loss + 0)"},
+        raises=None,
+        safe=False,
+    )

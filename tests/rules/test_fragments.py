@@ -246,3 +246,23 @@ def test_a_method_that_calls_backward_may_run_twice():
         meant={"cell(x, self.h)": "cell(x, self.h.data)"},
         second="self.h = torch.zeros(6, 3)",
     )
+
+
+def test_a_local_that_one_path_leaves_unset_is_no_forward_out_of_sight():
+    MODEL.accepts(
+        """
+        import os
+
+        def train(x, y):
+            if "SKIP_CURRENT" not in os.environ:
+                current = mse_loss(model(x), y)
+            else:
+                opt.zero_grad()
+            total = current
+            total.backward()
+            opt.step()
+
+        for x, y in batches:
+            train(x, y)
+        """
+    )

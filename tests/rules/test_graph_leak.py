@@ -263,3 +263,18 @@ def test_a_sum_of_derivatives_with_a_graph_is_a_part_of_the_forward():
             opt.step()
         """
     )
+
+
+def test_a_sum_over_the_rows_of_one_forward_does_not_grow():
+    MODEL.accepts(
+        """
+        for x, y in batches:
+            opt.zero_grad()
+            mse_loss(model(x), y).backward()
+            opt.step()
+        out, total = model(x), torch.zeros(1)
+        for row in range(6):
+            total += mse_loss(out[row], y[row])
+        print(total.item())
+        """
+    )

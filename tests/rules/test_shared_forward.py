@@ -487,3 +487,21 @@ def test_a_loss_whose_own_weights_are_out_of_sight_is_not_cut_off_from_them():
             opt.step()
         """
     )
+
+
+def test_a_multiplier_that_steps_between_two_uses_of_its_penalty_needs_the_flag():
+    MODEL.accepts(
+        """
+        dual = torch.zeros(1, requires_grad=True)
+        dual_opt = torch.optim.SGD([dual], lr=0.1)
+        for x, y in batches:
+            out = model(x)
+            penalty = dual.exp().sum() * (out.mean() - 1)
+            dual_opt.zero_grad()
+            (-penalty).backward(retain_graph=True)
+            dual_opt.step()
+            opt.zero_grad()
+            (mse_loss(out, y) + penalty).backward()
+            opt.step()
+        """
+    )
