@@ -97,9 +97,11 @@ class Loop:
         done.append(0)
         place = self._syntax, m.frame.call
         self._known = m.settled.get(place)
-        while self._goes_on(repeat) and self.run_pass(item, body):
-            pass
-        done[position] = self.count
+        try:
+            while self._goes_on(repeat) and self.run_pass(item, body):
+                pass
+        finally:  # A run that is given up in this loop is repeated that far.
+            done[position] = self.count
         if self._known or (self._backwards and min(self._backwards.values()) > 1):
             m.settled[place] = self._known or frozenset(self._backwards)
             m.marks.append(m.settled[place])
@@ -245,7 +247,7 @@ def _supplier(m: Machine, loop: Loop, source: Value, site: Syntax) -> Callable[[
             first = source.counts_from
             return lambda index: _pair(loop, first, parts[0](index) or m.unknown())
         return lambda index: Seq("tuple", [part(index) or m.unknown() for part in parts])
-    if isinstance(source, Unknown):
+    if isinstance(source, Tensor):
         loop.stop = loop.stop or m.library.function(m, "len", Call(site, [source]))
     elif isinstance(source, Const) and source.value is None:
         m.mishap(site)

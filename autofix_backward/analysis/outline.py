@@ -133,7 +133,7 @@ class Outline:
         last = body[-1]
         if isinstance(last, ast.Raise) or _called_name(last) in ("exit", "quit"):
             return Side(Worth.NOTHING, True, body)
-        leaves = isinstance(last, (ast.Return, ast.Break, ast.Continue))
+        leaves = _always_leaves(body)
         if self.differentiates(source, body):
             return Side(Worth.BACKWARD, leaves, body)
         is_idle = all(map(self._is_idle, statements_in(body)))
@@ -173,6 +173,14 @@ class Outline:
         if known is None:
             known = self._generators[function] = _yields(source, function)
         return known
+
+
+def _always_leaves(body: Sequence[ast.stmt]) -> bool:
+    while body and isinstance(last := body[-1], ast.If):
+        if not _always_leaves(last.body):
+            return False
+        body = last.orelse
+    return bool(body) and isinstance(body[-1], (ast.Return, ast.Break, ast.Continue, ast.Raise))
 
 
 def _names_read(code: Sequence[ast.AST]) -> dict[str, bool]:

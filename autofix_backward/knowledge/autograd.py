@@ -45,6 +45,7 @@ def differentiate(
     # A flag that is computed is taken to be right.
     backward.creates_graph = _is_set(create)
     backward.retains = backward.creates_graph if is_none(retain) else _is_set(retain)
+    backward.retains = backward.retains or _chooses_to_retain(site)
     m.trace.events.append(backward)
     m.marks.append(backward)
     return backward
@@ -52,6 +53,12 @@ def differentiate(
 
 def _is_set(flag: Value | None) -> bool:
     return flag is not None and (not isinstance(flag, Const) or bool(flag.value))
+
+
+def _chooses_to_retain(site: Syntax) -> bool:
+    """`retain_graph=False if is_last else True`"""
+    keywords = getattr(site, "keywords", ())
+    return any(x.arg == "retain_graph" and isinstance(x.value, ast.IfExp) for x in keywords)
 
 
 def _is_surely_torch(site: Syntax) -> bool:

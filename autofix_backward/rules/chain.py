@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from autofix_backward.analysis.explore import Run
-from autofix_backward.analysis.graph import LAYER, UNSEEN, Leaf, Node, in_order
+from autofix_backward.analysis.graph import LAYER, UNSEEN, Leaf, Node, ancestors, in_order
 from autofix_backward.analysis.history import Hop
 from autofix_backward.analysis.lifetimes import Reuse
 from autofix_backward.analysis.trace import Backward, Event, Update, Visit
@@ -57,6 +57,12 @@ class Chain:
         return self.lifetimes.leaves(self.behind)
 
     @cached_property
+    def _possible_leaves(self) -> set[Leaf]:
+        """Also those behind a call that cannot be read, and may pass its graph on."""
+        unsure = ancestors(self.behind) - self.lifetimes.real
+        return self.leaves | self.lifetimes.leaves(ancestors(unsure))
+
+    @cached_property
     def path(self) -> set[Node]:
         """The nodes between the shared part and the root."""
         others = {
@@ -83,12 +89,12 @@ class Chain:
         return self.earlier.place == self.backward.place
 
     def owns(self, backward: Backward) -> bool:
-        """Whether that backward is for something behind the shared part."""
+        """Whether that backward may be for something behind the shared part."""
         ownership = self.lifetimes.ownership
         return (
             backward.inputs is not None
             or self.origin.operation == UNSEEN
-            or not self.leaves.isdisjoint(ownership.served(backward))
+            or not self._possible_leaves.isdisjoint(ownership.served(backward))
             or not self.behind.isdisjoint(ownership.inspected(backward))
         )
 

@@ -7,10 +7,10 @@ import re
 
 from autofix_backward.analysis.explore import MAIN
 from autofix_backward.analysis.outline import definitions, text_between
-from autofix_backward.analysis.trace import Backward, Visit
+from autofix_backward.analysis.trace import Backward, Update, Visit
 from autofix_backward.analysis.values import Object, Tensor, Unknown
 from autofix_backward.knowledge.tensors import SHAPE
-from autofix_backward.rules.chain import Chain, above
+from autofix_backward.rules.chain import Chain, above, entries
 
 
 def is_doubtful(chain: Chain) -> bool:
@@ -18,6 +18,7 @@ def is_doubtful(chain: Chain) -> bool:
         _has_unrelated_guards(chain)
         or _skipped_its_forward(chain)
         or _may_be_separate_graphs(chain)
+        or _may_be_separate_models(chain)
         or _may_be_cut_inside(chain)
         or _caller_may_reset(chain)
     )
@@ -55,6 +56,26 @@ def _may_be_separate_graphs(chain: Chain) -> bool:
     second = {tensor for tensor, node in chain.backward.roots if node in chain.nodes}
     is_unread = all(node.callee is not None for node in chain.nodes)
     return is_unread and bool(first and second) and first != second and not _is_one_tensor(*first)
+
+
+def _may_be_separate_models(chain: Chain) -> bool:
+    """`policy, latent = agent(x)`, for two optimizers: the agent may detach one from the other."""
+    if chain.run.start == MAIN or any(node.callee is None for node in chain.nodes):
+        return False
+    executed = chain.lifetimes.executed
+    first, second = (
+        {use.tensor for use in entries(each, executed[each], chain.nodes)}
+        for each in (chain.earlier, chain.backward)
+    )
+    are_parts = all(isinstance(each, Unknown) and each.owner for each in first | second)
+    return (
+        are_parts
+        and bool(first and second)
+        and first.isdisjoint(second)
+        and not _is_one_tensor(*first)
+        and not chain.repeats
+        and any(isinstance(each, Update) for each in chain.between())
+    )
 
 
 def _is_one_tensor(part: Tensor | None, *_: Tensor) -> bool:

@@ -26,7 +26,7 @@ def may_raise(text):
 def test_two_tests_on_unchanged_operands_are_correlated(first, between, second, together):
     assert together == may_raise(
         f"""
-        from options import fast, mode, slow
+        fast, mode, slow = input(), input(), input()
 
         loss = a(x).sum()
         if {first}:
@@ -94,5 +94,26 @@ def test_a_layer_is_told_by_the_name_of_its_class(layer, kind, raises):
         if {layer}.__class__.__name__.find("{kind}") != -1:
             loss.backward()
         loss.backward()
+        """
+    )
+
+
+def test_the_code_after_a_branch_whose_sides_all_return_is_run_too():
+    assert may_raise(
+        """
+        fast, training = input(), input()
+
+        def step():
+            if fast:
+                if training:
+                    a(x).sum().backward()
+                    return 1
+                else:
+                    return 2
+            loss = a(x).sum()
+            loss.backward()
+            loss.backward()
+
+        step()
         """
     )

@@ -91,3 +91,20 @@ def test_classes_that_derive_from_each_other_end():
         other="from one import A\n\nclass B(A): ...\n",
     )
     assert found == ["AB002"]
+
+
+def test_a_method_that_runs_out_of_budget_is_replayed_as_far():
+    busy = "".join(
+        f"        for j{n} in batches:\n" + "            n = 1\n" * 700 for n in range(3)
+    )
+    method = """
+class Trainer:
+    def step(self, x, y):
+        loss = mse_loss(cell(x), y)
+        loss.backward()
+        loss.backward()
+"""
+    with checked({"train.py": CELL.set_up + method + busy}) as repairs:
+        assert [(each.rule.code, bool(each.fixes)) for each in repairs.findings] == [
+            ("AB007", True)
+        ]

@@ -2,6 +2,7 @@
 
 from tests.rules.harness import AS_BEFORE, Setting
 from tests.rules.settings import CELL, GAN, MODEL, SEPARATE_TOTAL, SHARPNESS
+from tests.running import VERSION
 
 RECURRENT = CELL.plus(
     """
@@ -265,4 +266,67 @@ def test_a_local_that_one_path_leaves_unset_is_no_forward_out_of_sight():
         for x, y in batches:
             train(x, y)
         """
+    )
+
+
+ACTOR_AND_CRITIC = MODEL.plus(
+    """
+    critic = nn.Linear(3, 1)
+    critic_opt = torch.optim.SGD(critic.parameters(), lr=0.1)
+
+    class Gaussian:
+        def __init__(self, mean):
+            self.centre = mean
+            self.draw = lambda: mean + 0.1
+
+    class Policy(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.body = model
+
+        def forward(self, x):
+            return Gaussian(self.body(x))
+
+    def agent(x):
+        latent = critic(x)
+        return model(x * latent.detach()), latent
+    """
+)
+
+
+def test_the_results_of_an_unread_agent_may_have_separate_graphs():
+    ACTOR_AND_CRITIC.unseen("update(agent, opt, critic_opt, batches[0][0])\n").accepts(
+        """
+        def update(agent, opt, critic_opt, x):
+            action, latent = agent(x)
+            critic_opt.zero_grad()
+            latent.pow(2).mean().backward()
+            critic_opt.step()
+            opt.zero_grad()
+            action.pow(2).mean().backward()
+            opt.step()
+        """
+    )
+
+
+def test_a_critic_is_not_cut_off_from_a_policy_behind_an_unread_method():
+    ACTOR_AND_CRITIC.unseen("update(Policy(), critic, *batches[0])\n").repairs(
+        """
+          import torch
+
+          def update(policy, critic, x, y):
+              policy_opt = torch.optim.SGD(policy.parameters(), lr=0.1)
+              critic_opt = torch.optim.SGD(critic.parameters(), lr=0.1)
+              gaussian = policy(x)
+              action = gaussian.draw()
+        -     value = critic(action)
+              critic(y).pow(2).mean().backward()
+              critic_opt.step()
+              policy_opt.zero_grad()
+        +     value = critic(action)
+              (gaussian.centre.mean() - value.mean()).backward()  # AB003
+              policy_opt.step()
+        """,
+        meant={"value.mean()": "critic(action).mean()"},
+        raises=VERSION,
     )

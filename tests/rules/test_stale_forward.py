@@ -1,5 +1,7 @@
 """AB003: one forward pass that feeds a later backward."""
 
+import pytest
+
 from tests.rules.harness import checked
 from tests.rules.settings import CELL, HEADS, MODEL, SHARPNESS
 from tests.running import VERSION
@@ -477,3 +479,17 @@ def test_state_that_create_graph_brings_to_light_is_cut_too():
         """,
         meant={"cell(x, h)": "cell(x, h.data)", "h.sum(), x)": "h.sum(), x, create_graph=True)"},
     )
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "for i, row in enumerate(rows):\n"
+        "    keeps = True if i < rows.shape[0] - 1 else False\n"
+        "    row.backward(retain_graph=keeps)",
+        "order = rows.argsort()\nfor i in order:\n"
+        "    rows[i].backward(retain_graph=True if i != order[-1] else False)",
+    ],
+)
+def test_a_flag_that_is_set_in_all_passes_but_the_last_is_right(loop):
+    MODEL.accepts(f"rows = model(batches[0][0]).sum(0)\n{loop}\nopt.step()\n")
