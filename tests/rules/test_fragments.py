@@ -324,7 +324,7 @@ def test_a_critic_is_not_cut_off_from_a_policy_behind_an_unread_method():
               critic_opt.step()
               policy_opt.zero_grad()
         +     value = critic(action)
-              (gaussian.centre.mean() - value.mean()).backward()  # AB003
+              (gaussian.centre.mean() - value.mean()).backward()  # AB004
               policy_opt.step()
         """,
         meant={"value.mean()": "critic(action).mean()"},
