@@ -61,10 +61,10 @@ class Ownership:
     def owner(self, backward: Backward) -> set[Leaf]:
         """What the next run of updates steps, and what has its gradient read."""
         if backward not in self._owners:
-            found = self._owner(backward)
+            found = self.seen_owner(backward)
             for other in self._positions:  # The run ended before this one's step.
                 if not found and other.place == backward.place:
-                    found = self._owner(other)
+                    found = self.seen_owner(other)
             # If it reaches none of that, the link is out of sight, and any gradient may count.
             reached = self._reached[backward]
             self._owners[backward] = reached if found.isdisjoint(reached) else found
@@ -78,9 +78,10 @@ class Ownership:
 
     def served(self, backward: Backward) -> set[Leaf]:
         """The owner, but none is assumed where the gradient of a non-leaf is what is wanted."""
-        return self._owner(backward) if self.inspected(backward) else self.owner(backward)
+        return self.seen_owner(backward) if self.inspected(backward) else self.owner(backward)
 
-    def _owner(self, backward: Backward) -> set[Leaf]:
+    def seen_owner(self, backward: Backward) -> set[Leaf]:
+        """The owner as far as the run shows it, which may be nothing."""
         if backward.returns or backward.inputs is not None:
             return self._reached[backward]
         position = self._positions[backward]

@@ -106,4 +106,6 @@ def type_of(m: Machine, call: Call) -> Value:
         return External(type(value.value).__name__)
     if isinstance(value, Tensor) and (value.node or not isinstance(value, Unknown)):
         return External("torch.Tensor")
-    return m.unknown()
+    cls = m.unknown()
+    cls.name = "__class__"
+    return cls

@@ -6,7 +6,7 @@ import re
 from typing import TYPE_CHECKING
 
 from autofix_backward.analysis import access, arithmetic
-from autofix_backward.analysis.graph import LAYER, derive
+from autofix_backward.analysis.graph import LAYER, VIEW, derive
 from autofix_backward.analysis.values import (
     NUMBER,
     PLAIN,
@@ -50,6 +50,10 @@ def invoke(m: Machine, callee: Unknown, call: Call) -> Value:
         return plain(m.pass_start > 0)
     if callee.name.startswith(_PREDICATES) and not operands:
         return arithmetic.symbolic(m, "call", callee, *call.args)
+    if callee.name == "__class__":  # `type(record)(*fields)` only holds what it is given.
+        record = m.unknown()
+        record.node = derive(m, call.site, VIEW, operands, False)
+        return record
     if optimizers.is_given_parameters(call) and not callee.role:
         return construct(m, call)
     looks_like_loss = _LOSS_NAME.search(callee.name) and len(call.values) > 1

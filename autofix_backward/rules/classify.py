@@ -93,7 +93,7 @@ def _is_stale(chain: Chain) -> bool:
     if chain.update is None or chain.repeats:
         return chain.update is not None
     ownership = chain.lifetimes.ownership
-    needed = ownership.owner(chain.backward).union(*(node.kept for node in chain.behind))
+    needed = ownership.seen_owner(chain.backward).union(*(node.kept for node in chain.behind))
     updates = (each for leaf in chain.leaves & needed for each in ownership.updates.get(leaf, ()))
     start = min(node.time for node in chain.behind)
     return any(start < each.time < chain.backward.time for each in updates)

@@ -59,23 +59,38 @@ def _may_be_separate_graphs(chain: Chain) -> bool:
 
 
 def _may_be_separate_models(chain: Chain) -> bool:
-    """`policy, latent = agent(x)`, for two optimizers: the agent may detach one from the other."""
+    """Two optimizers each train through a part of an unread result, such as `values[agent]`."""
     if chain.run.start == MAIN or any(node.callee is None for node in chain.nodes):
         return False
-    executed = chain.lifetimes.executed
+    first, second = _parts_read(chain, chain.earlier), _parts_read(chain, chain.backward)
+    return bool(first and second) and first.isdisjoint(second) and _have_two_optimizers(chain)
+
+
+def _parts_read(chain: Chain, backward: Backward) -> set[object]:
+    """Empty if it reads the result as a whole, or that is known to be one tensor."""
+    parts: set[object] = set()
+    for use in entries(backward, chain.lifetimes.executed[backward], chain.nodes):
+        if not isinstance(use.tensor, Unknown) or _is_one_tensor(use.tensor):
+            return set()
+        if use.consumer and isinstance(use.consumer.site, ast.Subscript):
+            parts.add(use.consumer)
+        elif use.tensor.owner:
+            parts.add(use.tensor)
+        else:
+            return set()
+    return parts
+
+
+def _have_two_optimizers(chain: Chain) -> bool:
+    steps = [each for each in chain.run.trace.events if isinstance(each, Update) and each.optimizer]
     first, second = (
-        {use.tensor for use in entries(each, executed[each], chain.nodes)}
-        for each in (chain.earlier, chain.backward)
+        next((step for step in steps if step.time > backward.time), None)
+        for backward in (chain.earlier, chain.backward)
     )
-    are_parts = all(isinstance(each, Unknown) and each.owner for each in first | second)
-    return (
-        are_parts
-        and bool(first and second)
-        and first.isdisjoint(second)
-        and not _is_one_tensor(*first)
-        and not chain.repeats
-        and any(isinstance(each, Update) for each in chain.between())
-    )
+    if first is None or second is None:
+        return False
+    is_looked_up = any(isinstance(each, ast.Subscript) for each in ast.walk(first.site))
+    return is_looked_up or first.optimizer is not second.optimizer
 
 
 def _is_one_tensor(part: Tensor | None, *_: Tensor) -> bool:
@@ -98,10 +113,8 @@ def _may_be_cut_inside(chain: Chain) -> bool:
 
 def _caller_may_reset(chain: Chain) -> bool:
     """Between two calls of a method, its unseen caller may call another that resets the state."""
-    step = chain.previous_step
-    if chain.run.start == MAIN or not step.is_pass or step.frame.function:
-        return False
-    if step.parent is None or step.parent.parent is not None or _is_driven(chain):
+    step = _earlier_call(chain)
+    if step is None or chain.run.start == MAIN or _is_driven(chain):
         return False
     hop = chain.held_by
     if hop is None or not isinstance(hop.load.holder, Object):
@@ -109,7 +122,7 @@ def _caller_may_reset(chain: Chain) -> bool:
     key = re.escape(str(hop.load.key))
     resets = re.compile(rf"\.{key}\b([\w., ]*=[^=]|\.(clear|detach_)\(|\[:\])")
     return any(
-        function not in chain.run.trace.entered or _is_only_for_set_up(chain, function)
+        function not in chain.run.trace.entered or _is_only_for_set_up(chain, function, step)
         for module in chain.run.modules
         for function, _ in definitions(module.source.tree.body)
         if function.name != "__init__"
@@ -117,14 +130,23 @@ def _caller_may_reset(chain: Chain) -> bool:
     )
 
 
+def _earlier_call(chain: Chain) -> Visit | None:
+    """The unseen caller's last call, if the earlier backward or the shared part lies in that."""
+    for visit in (chain.earlier.visit, max(chain.nodes, key=lambda node: node.time).visit):
+        *_, call = visit.outwards()
+        if call.is_pass and not call.covers(chain.backward.time):
+            return call
+    return None
+
+
 def _is_driven(chain: Chain) -> bool:
     return not chain.run.start[1]
 
 
-def _is_only_for_set_up(chain: Chain, function: ast.AST) -> bool:
+def _is_only_for_set_up(chain: Chain, function: ast.AST, step: Visit) -> bool:
     """The constructor calls it, and the caller may too."""
     return not any(
         visit.frame.function and visit.frame.function.syntax is function
         for visit in chain.run.trace.visits
-        if visit.start > chain.previous_step.start
+        if visit.start > step.start
     )

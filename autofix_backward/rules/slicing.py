@@ -253,7 +253,8 @@ class _Slice:
         statements = {each for visit in self._visits for each in ast.walk(visit.syntax)}
         frame, time = self._point.visit.frame, self._point.time
         last = {name: self._history.last_store(frame.scope, name, time) for name in names}
-        return {name for name, store in last.items() if store and store.target not in statements}
+        taken = {name for name, store in last.items() if store and store.target not in statements}
+        return taken - {"_"}
 
     def _check_shadowing(self) -> None:
         """An assignment makes a name local to the whole function, also above it."""

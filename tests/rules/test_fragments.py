@@ -1,5 +1,7 @@
 """Pasted code with no imports, and functions whose caller is out of sight."""
 
+import pytest
+
 from tests.rules.harness import AS_BEFORE, Setting
 from tests.rules.settings import CELL, GAN, MODEL, SEPARATE_TOTAL, SHARPNESS
 from tests.running import VERSION
@@ -329,4 +331,67 @@ def test_a_critic_is_not_cut_off_from_a_policy_behind_an_unread_method():
         """,
         meant={"value.mean()": "critic(action).mean()"},
         raises=VERSION,
+    )
+
+
+def test_the_entries_of_an_unread_result_may_each_have_their_own_model():
+    caller = """
+        nets, opts = {"actor": model, "critic": critic}, {"actor": opt, "critic": critic_opt}
+        update(lambda x: {key: net(x) for key, net in nets.items()}, opts, nets, batches[0][0])
+        """
+    ACTOR_AND_CRITIC.unseen(caller).accepts(
+        """
+        def update(policy, opts, keys, x):
+            values = policy(x)
+            for key in keys:
+                opts[key].zero_grad()
+                values[key].pow(2).mean().backward()
+                opts[key].step()
+        """
+    )
+
+
+def test_an_unseen_caller_may_pass_a_new_batch_each_time():
+    caller = """
+        import types
+        for x, y in batches:
+            Learner(model, opt).update(types.SimpleNamespace(x=x, y=y, weight=1.0))
+        """
+    MODEL.unseen(caller).accepts(
+        """
+        class Learner:
+            def __init__(self, model, opt):
+                self.model, self.opt = model, opt
+
+            def update(self, batch):
+                self.fit(batch)
+                batch.weight = self.fit(batch).exp()
+
+            def fit(self, batch):
+                error = self.model(batch.x) - batch.y
+                self.opt.zero_grad()
+                (error.pow(2) * batch.weight).mean().backward()
+                self.opt.step()
+                return self.model(batch.x)
+        """
+    )
+
+
+@pytest.mark.parametrize("cls", ["rows.__class__", "type(rows)"])
+def test_the_class_of_a_record_is_no_model(cls):
+    caller = """
+        import collections
+        update(model, opt, collections.namedtuple("Rows", "x y")(*batches[0]))
+        """
+    MODEL.unseen(caller).accepts(
+        f"""
+        def update(layers, opt, rows):
+            Rows = {cls}
+            rows = Rows(*[each.detach() for each in rows])
+            for _ in range(3):
+                picked = Rows(*[each[:2] for each in rows])
+                opt.zero_grad()
+                (picked.y - layers(picked.x)).pow(2).mean().backward()
+                opt.step()
+        """
     )
