@@ -46,13 +46,13 @@ def _find_model(backward: Backward) -> None:
     """Something must have made the graph: the first call below the loss, if nothing else did."""
     candidates: list[Node] = []
     has_model = False
-    seen: set[Node] = set()
+    seen: set[tuple[Node, bool]] = set()  # Data may reach the root both through a call and past it.
     pending: list[tuple[Node, Node | None]] = [(node, None) for _, node in reversed(backward.roots)]
     while pending:
         node, loss = pending.pop()
-        if node in seen:
+        if (node, loss is None) in seen:
             continue
-        seen.add(node)
+        seen.add((node, loss is None))
         callee = node.callee
         has_model = has_model or node.has_weights
         if callee is None and node.operation == LAYER:

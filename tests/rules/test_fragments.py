@@ -395,3 +395,20 @@ def test_the_class_of_a_record_is_no_model(cls):
                 opt.step()
         """
     )
+
+
+def test_data_that_goes_both_through_a_model_and_past_it_is_no_model():
+    caller = """
+        import types
+        policy = types.SimpleNamespace(evaluate=lambda x, y: model(x + y))
+        update(policy, opt, types.SimpleNamespace(minis=lambda size: batches), 2)
+        """
+    MODEL.unseen(caller).accepts(
+        """
+        def update(policy, opt, buffer, size):
+            for x, y in buffer.minis(size):
+                opt.zero_grad()
+                (y * policy.evaluate(x, y)).mean().backward()
+                opt.step()
+        """
+    )
