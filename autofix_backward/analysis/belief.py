@@ -123,6 +123,7 @@ def _generators(trace: Trace) -> set[Unknown | None]:
             reached |= ancestors(node for _, node in event.roots)
         elif isinstance(event, Update) and event.leaves is None and reached:
             if earlier and earlier[1] is not event.optimizer:
+                start = next((each.start for each in event.visit.outwards() if each.is_pass), 0)
                 both = reached & earlier[0]
                 has_other = any(node.callee and not node.callee.role for node in reached - both)
                 if _models(reached) <= _models(earlier[0]) and not _models(both) and not has_other:
@@ -131,6 +132,7 @@ def _generators(trace: Trace) -> set[Unknown | None]:
                         parent.callee
                         for parent in feeding
                         if parent in both and parent.looks_like is not Role.DATA
+                        if parent.time > start  # What outlasts a step is its source of data.
                     )
             earlier, reached = (reached, event.optimizer), set()
     return found

@@ -397,6 +397,27 @@ def test_the_class_of_a_record_is_no_model(cls):
     )
 
 
+def test_the_source_of_two_optimizers_batches_is_no_generator():
+    caller = """
+        import types
+        policy = types.SimpleNamespace(evaluate=lambda x, y: (model(x), critic(y)))
+        update(policy, opt, critic_opt, types.SimpleNamespace(minis=lambda size: batches), 2)
+        """
+    ACTOR_AND_CRITIC.unseen(caller).accepts(
+        """
+        def update(policy, opt, critic_opt, buffer, size):
+            for x, y in buffer.minis(size):
+                action, value = policy.evaluate(x, y)
+                opt.zero_grad()
+                (y * action).mean().backward()
+                opt.step()
+                critic_opt.zero_grad()
+                (y - value).pow(2).mean().backward()
+                critic_opt.step()
+        """
+    )
+
+
 def test_data_that_goes_both_through_a_model_and_past_it_is_no_model():
     caller = """
         import types
