@@ -1,9 +1,9 @@
 """CPU time and peak memory of `autofix check`, beside ruff, pyflakes and torch-preflight.
 
-    python -m benchmarks.speed --corpus WHEELS --scripts REPOSITORY [--preflight COMMAND]
+    python -m benchmarks.speed --corpus WHEELS --scripts REPOSITORY... [--preflight COMMAND]
 
-WHEELS holds one folder for each unpacked wheel, transformers among them. Without it or REPOSITORY,
-their rows are left out. Exits with 1 if a "must reach" or a scaling check fails.
+WHEELS holds one folder for each unpacked wheel, transformers among them. Each REPOSITORY gets a row
+for its scripts. Exits with 1 if a "must reach" or a scaling check fails.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ print(os.waitstatus_to_exitcode(status), usage.ru_utime + usage.ru_stime, usage.
 """  # noqa: E501
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, order=True)
 class Cost:
     seconds: float  # CPU time, of worker processes too.
     megabytes: float  # Of the largest process.
@@ -73,7 +73,7 @@ def measure(command: Sequence[str], paths: Sequence[Path], repeats: int) -> Cost
         if code not in ("0", "1", "2") or "Traceback (most recent call last)" in done.stderr:
             sys.exit(f"{command[0]} ended with {code} on {paths[0]}\n{done.stderr[-2000:]}")
         costs.append(Cost(float(seconds), float(megabytes)))
-    return min(costs, key=lambda cost: cost.seconds)
+    return min(costs)
 
 
 def _mark(value: float, limit: float) -> str:
@@ -81,11 +81,11 @@ def _mark(value: float, limit: float) -> str:
 
 
 def compare(row: Row, autofix: Sequence[str], preflight: str | None) -> bool:
-    ours = measure(autofix, row.paths, row.repeats)
-    others = {
-        "ruff": measure([find("ruff"), "check", "--no-cache", "--isolated"], row.paths, 3),
-        "pyflakes": measure([find("pyflakes")], row.paths, row.repeats),
-    }
+    commands = autofix, [find("ruff"), "check", "--no-cache", "--isolated"], [find("pyflakes")]
+    # They take turns, as a shared machine's speed drifts.
+    rounds = [[measure(each, row.paths, 1) for each in commands] for _ in range(row.repeats)]
+    ours, ruff, pyflakes = map(min, zip(*rounds, strict=True))
+    others = {"ruff": ruff, "pyflakes": pyflakes}
     print(f"{row.name}: autofix {ours}")
     for name, cost in others.items():
         _print_ratios(name, ours, cost)
@@ -130,13 +130,14 @@ def scales(
     return max(time, memory) <= GROWTH_ALLOWED
 
 
-def rows(corpus: Path | None, scripts: Path | None, scratch: Path) -> Iterator[Row]:
+def rows(corpus: Path | None, scripts: Sequence[Path], scratch: Path) -> Iterator[Row]:
     if corpus:
-        yield Row("whole corpus", [corpus], 1 / 3, 2, "ruff", repeats=1, limits_memory=True)
+        yield Row("whole corpus", [corpus], 1 / 3, 2, "ruff", repeats=2, limits_memory=True)
         wheels = sorted(path for path in corpus.iterdir() if "transformers" not in path.name)
-        yield Row("corpus without transformers", wheels, 1, 0.5, repeats=1)
-    if scripts:
-        yield Row("flat training scripts", [scripts], 3, 1.5)
+        yield Row("corpus without transformers", wheels, 1, 0.5, repeats=2)
+    for repository in scripts:  # pyflakes passes over notebooks, so neither is given any.
+        files = sorted(repository.rglob("*.py"))
+        yield Row(f"{repository.name}, {len(files)} scripts", files, 3, 1.5, repeats=5)
     script = scratch / "train.py"
     script.write_text(workloads.clean_script(300), "utf-8")
     yield Row("one clean 300-line script", [script], 4, 2.5, repeats=9)
@@ -147,12 +148,12 @@ def main() -> int:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--corpus", type=Path, metavar="WHEELS")
-    parser.add_argument("--scripts", type=Path, metavar="REPOSITORY")
+    parser.add_argument("--scripts", type=Path, nargs="+", default=[], metavar="REPOSITORY")
     parser.add_argument("--preflight", metavar="COMMAND", help="the torch-preflight to run")
     options = parser.parse_args()
-    for folder in (options.corpus, options.scripts):
-        if folder and not folder.is_dir():
-            parser.error(f"{folder}: not a folder")
+    for folder in filter(None, (options.corpus, *options.scripts)):
+        if not any(folder.rglob("*.py")):
+            parser.error(f"{folder}: not a folder with scripts")
     autofix = [find("autofix"), "check"]
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
