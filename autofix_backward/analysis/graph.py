@@ -41,6 +41,7 @@ class Node:
         "leaves",
         "looks_like",
         "may_be_loss",
+        "oldest",
         "operands",
         "operation",
         "parents",
@@ -60,6 +61,7 @@ class Node:
         leaves: list[Leaf],
     ) -> None:
         self.time = time
+        self.oldest = time  # The earliest time of a node at or behind it.
         self.site = site
         self.visit = visit
         self.operation = operation  # One of the kinds below, or the operation's own name.
@@ -123,6 +125,9 @@ def derive(
     node = Node(m.tick(), site, m.visit, operation, parents, leaves)
     node.saves, node.operands, node.is_sure = saves, operands, is_sure
     node.foreign, node.derivative_of = foreign, derivative_of
+    for _, parent in parents:
+        if parent.oldest < node.oldest:
+            node.oldest = parent.oldest
     m.trace.nodes.append(node)
     return node
 

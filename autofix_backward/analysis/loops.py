@@ -320,6 +320,8 @@ def items_of(m: Machine, iterable: Value, site: Syntax) -> Seq:
 
 def unpack(m: Machine, value: Value, count: int, star: int | None, site: ast.expr) -> list[Value]:
     """The values for `count` targets, of which the one at `star` takes a list."""
+    if type(value) is Seq and star is None and len(value.items) == count:
+        return value.items.copy()
     if isinstance(value, Unknown):
         return [access.part(m, value, position, None) for position in range(count)]
     if isinstance(value, Tensor):

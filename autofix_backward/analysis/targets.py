@@ -26,8 +26,9 @@ def assign(m: Machine, target: ast.expr, value: Value) -> None:
     elif isinstance(target, ast.Starred):
         assign(m, target.value, value)
     elif isinstance(target, (ast.Tuple, ast.List)):
-        stars = [i for i, each in enumerate(target.elts) if isinstance(each, ast.Starred)]
-        parts = loops.unpack(m, value, len(target.elts), stars[0] if stars else None, target)
+        kinds = list(map(type, target.elts))
+        star = kinds.index(ast.Starred) if ast.Starred in kinds else None
+        parts = loops.unpack(m, value, len(kinds), star, target)
         for element, part in zip(target.elts, parts, strict=True):
             assign(m, element, part)
 

@@ -42,6 +42,7 @@ from autofix_backward.knowledge import (
     torch_functions,
     unread,
 )
+from autofix_backward.knowledge.operations import OPERATIONS
 
 if TYPE_CHECKING:
     from autofix_backward.analysis.machine import Machine
@@ -57,6 +58,7 @@ _PLAIN_PACKAGES = sys.stdlib_module_names | frozenset(
     gym gymnasium pygame skimage imageio h5py IPython
     """.split()
 )
+_ORDINARY = frozenset(filter(tensors.is_ordinary, OPERATIONS)) - distributions.DIFFERENTIABLE
 _MODELLED = frozenset("torch lightning pytorch_lightning snntorch spikingjelly".split())
 _NETWORKS = ("torchvision.models.", "timm.create_model", "torch.hub.load")
 _OTHER_FUNCTIONS = {
@@ -127,6 +129,8 @@ class Torch:
         return m.call(callee, call)
 
     def method(self, m: Machine, receiver: Value, name: str, call: Call) -> Value:
+        if type(receiver) is Tensor and name in _ORDINARY:  # The commonest method of all.
+            return tensors.apply(m, name, call.given([receiver, *call.args]))
         if isinstance(receiver, Tensor):
             return self._tensor_method(m, receiver, name, call)
         if isinstance(receiver, Object):

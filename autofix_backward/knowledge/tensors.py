@@ -240,10 +240,15 @@ def is_method(name: str) -> bool:
     return base in OPERATIONS or (base != name and base in _OVERWRITES) or name in _SPECIAL
 
 
+def is_ordinary(name: str) -> bool:
+    """The method does what the function of that name does."""
+    return name not in _SPECIAL and (not name.endswith("_") or name.endswith("__"))
+
+
 def method(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
     if name in _SPECIAL:
         return _SPECIAL[name](m, tensor, call)
-    if name.endswith("_") and not name.endswith("__"):
+    if not is_ordinary(name):
         mutate(m, name[:-1], tensor, Seq("list", call.values), call.site)
         return tensor
     return apply(m, name, call.given([tensor, *call.args]))

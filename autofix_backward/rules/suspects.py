@@ -56,12 +56,14 @@ def _may_grow(run: Run, stores: list[Store]) -> bool:
 
 
 def _leads_to(node: Node, old: Node | None) -> bool:
+    if old is None or old.time < node.oldest:
+        return False
     pending, seen = [node], {node}
-    for each in pending if old is not None else ():
+    for each in pending:
         for _, parent in each.parents:
             if parent is old:
                 return True
-            if old and parent.time > old.time and parent not in seen and len(seen) < _LONGEST_LINK:
+            if parent.time > old.time and parent not in seen and len(seen) < _LONGEST_LINK:
                 seen.add(parent)
                 pending.append(parent)
     return False
