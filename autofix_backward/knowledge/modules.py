@@ -239,13 +239,18 @@ def forward(m: Machine, module: Object, call: Call) -> Value:
         return output
     node = derive(m, call.site, LAYER, [*operands, weight], True)
     if node and weight.leaf and layer_kind.weights is not _NEVER:
-        needs_input_grad = node.parents or any(leaf is not weight.leaf for leaf in node.leaves)
-        if layer_kind.weights is _ALWAYS or needs_input_grad:
+        # No weight multiplies the third operand of an LSTMCell, which is its cell state.
+        multiplied = operands[:2] if module.library == "LSTMCell" else operands
+        if layer_kind.weights is _ALWAYS or any(map(_needs_grad, multiplied)):
             node.kept = [weight.leaf]
     if layer_kind.returns is _TENSOR:
         return Tensor(node)
     pair = Seq("tuple", [Tensor(node), Tensor(node)])
     return pair if layer_kind.returns is _PAIR else Seq("tuple", [Tensor(node), pair])
+
+
+def _needs_grad(tensor: Tensor) -> bool:
+    return bool(tensor.node or (tensor.leaf and tensor.leaf.requires_grad))
 
 
 def method(m: Machine, module: Object, name: str, call: Call) -> Value | None:

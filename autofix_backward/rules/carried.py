@@ -73,7 +73,7 @@ def _starts_afresh(chain: Chain) -> bool:
             return False
         if any(resets.methods(holder, key, cutting=True)):
             return False
-        if _has_reset_method(hop) and not _is_restarted(chain, hop):
+        if all(map(_has_reset_method, hops)) and not _is_restarted(chain, hop):
             return not _takes_one_step(chain) or _is_shuffled(chain)
         start = resets.first_store(history, hop)
         if start and _is_learned(chain, start.value):

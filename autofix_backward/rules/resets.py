@@ -20,6 +20,8 @@ from autofix_backward.analysis.values import (
     identity,
 )
 from autofix_backward.knowledge import stateful
+from autofix_backward.knowledge.unread import REPORTING
+from autofix_backward.rules import effects
 from autofix_backward.rules.anchors import Point, is_statement
 from autofix_backward.rules.cuts import stored_expression
 from autofix_backward.rules.diagnosis import Plans
@@ -52,6 +54,14 @@ def _sets(name: str, method: Function, key: Hashable, cutting: bool) -> bool:
     return bool(assigns and is_small) and bool(_CUTS.search(text)) == cutting
 
 
+def _reports(owner: Value, name: str) -> bool:
+    """A method that also ends an epoch's log cannot be called in every step."""
+    method = owner.cls.find(name) if isinstance(owner, Object) and owner.cls else None
+    return isinstance(method, Function) and any(
+        effects.callee(each) in REPORTING for each in ast.walk(method.syntax)
+    )
+
+
 def by_method(
     history: History, point: Point, hops: Sequence[Hop], cutting: bool
 ) -> Iterator[Plans]:
@@ -65,6 +75,7 @@ def by_method(
             for owner, name in names.items()
             if own and f"{own.text}.".startswith(f"{name.text}.")
             for method in methods(owner, hop.load.key, cutting)
+            if not _reports(owner, method)
         ]
         if not found:
             return

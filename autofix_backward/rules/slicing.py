@@ -197,6 +197,7 @@ class _Slice:
         self._check_shadowing()
         self._check_modes()
         self._check_inputs()
+        self._check_other_readers()
         moved = self._movable()
         if moved:
             yield self._repeat(moved)
@@ -245,6 +246,15 @@ class _Slice:
                     self._history.variable(self._home, name, visit.start) if name in read else None
                 )
                 if held and isinstance(held[1], Tensor) and not held[1].leaf:
+                    raise Refused
+
+    def _check_other_readers(self) -> None:
+        """A helper that differentiates its argument, and then logs it, would log the new result."""
+        chain, anchor = self._chain, self._point.visit
+        for use in self._uses if not chain.repeats else ():
+            for load in self._history.loads(use.tensor):
+                is_inside = load.visit.frame is not anchor.frame and anchor.covers(load.time)
+                if is_inside and load.time > chain.backward.time:
                     raise Refused
 
     def _captured(self) -> set[str]:

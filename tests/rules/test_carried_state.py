@@ -1,5 +1,6 @@
 """AB002: recurrent state that carries one step's graph into the next."""
 
+from tests.rules.harness import checked
 from tests.rules.settings import CELL, DATA, MODEL
 from tests.running import VERSION
 
@@ -700,3 +701,72 @@ def test_the_method_that_advances_the_state_is_not_its_reset():
         meant={"stream.advance()": "stream.h = stream.h.data; stream.advance()"},
         second="stream.h = torch.zeros(6, 3)",
     )
+
+
+def test_a_method_that_also_logs_is_not_called_in_every_step():
+    CELL.repairs(
+        """
+          class Stream:
+              h = torch.zeros(6, 3)
+
+              def end_epoch(self):
+                  self.h = self.h.detach()
+                  print(self.h.sum().item())
+
+          stream = Stream()
+          for x, y in batches:
+              stream.h = cell(x, stream.h)  # AB002
+              opt.zero_grad()
+              mse_loss(stream.h, y).backward()
+              opt.step()
+        +     stream.h = stream.h.detach()
+          stream.end_epoch()
+        """,
+        meant={"cell(x, stream.h)": "cell(x, stream.h.data)"},
+    )
+
+
+def test_a_cell_state_alone_saves_no_weights_so_its_cut_changes_a_run_that_finishes():
+    DATA.repairs(
+        """
+          cell = nn.LSTMCell(3, 3)
+          opt = torch.optim.SGD(cell.parameters(), lr=0.1)
+          h = c = torch.zeros(6, 3)
+          for x, y in batches:
+              h, c = cell(x, (h.detach(), c))  # AB002
+              opt.zero_grad()
+        -     mse_loss(h, y).backward(retain_graph=True)
+        +     mse_loss(h, y).backward()
+              opt.step()
+        +     c = c.detach()
+        """,
+        meant={"(h.detach(), c)": "(h.data, c.data)", "retain_graph=True": ""},
+        raises=None,
+        safe=False,
+        second="c = torch.zeros(6, 3); mse_loss(h, y).backward()",
+    )
+
+
+def test_one_carriers_reset_method_does_not_empty_another():
+    loop = """
+class Net:
+    def __init__(self):
+        self.h = None
+
+    def restart(self):
+        self.h = None
+
+net, bank = Net(), [torch.zeros(6, 3)]
+for x, y in batches:
+    for _ in range(2):
+        net.h = cell(x, net.h)
+    out = net.h * 2
+    opt.zero_grad()
+    (mse_loss(out, y) + (out * torch.stack(bank).mean(0)).mean()).backward()
+    opt.step()
+    bank = bank[-2:] + [out]
+"""
+    with checked({"train.py": CELL.set_up + loop}) as repairs:
+        written = [edit.text for each in repairs.findings for edit in each.fixes[0].edits]
+    assert "detach" in "".join(written)
+    assert "zeros" not in "".join(written)

@@ -493,3 +493,20 @@ def test_state_that_create_graph_brings_to_light_is_cut_too():
 )
 def test_a_flag_that_is_set_in_all_passes_but_the_last_is_right(loop):
     MODEL.accepts(f"rows = model(batches[0][0]).sum(0)\n{loop}\nopt.step()\n")
+
+
+def test_a_helper_that_logs_its_loss_is_not_given_the_second_one():
+    SHARPNESS.advises(
+        """
+        def finish(loss):
+            loss.backward()
+            opt.second_step()
+            print(loss.item())
+
+        for x, y in batches:
+            loss = mse_loss(model(x), y)
+            loss.backward()
+            opt.first_step()
+            finish(loss)  # AB003
+        """
+    )
