@@ -28,7 +28,7 @@ from autofix_backward.rules.diagnosis import Plans
 from autofix_backward.rules.syntax import Spot, frames, spot, total_of
 from autofix_codemods.plans import Insert, Repeat
 
-_CUTS = re.compile(r"detach|\.data\b")
+_CUTS = re.compile(r"\.detach_?\b|detach\w*\(|\.data\b")
 
 
 def methods(holder: Value, key: Hashable, cutting: bool) -> Iterator[str]:

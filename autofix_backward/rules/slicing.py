@@ -209,6 +209,9 @@ class _Slice:
         inside = (each.frame for each in self._chain.run.trace.visits if visit.covers(each.start))
         if any(frame.is_constructor and frame is not self._home for frame in inside):
             raise Refused  # It would make new weights.
+        assigned = (store.value for store in self._history.trace.stores if store.visit is visit)
+        if any(isinstance(value, Object) and value.library for value in assigned):
+            raise Refused  # `gate, optimizer = set_up()`
         start = self._visits[0].start
         for store in self._history.trace.stores:  # An attribute that it reads has changed since.
             if isinstance(store.holder, Object) and visit.end < store.time < self._point.time:

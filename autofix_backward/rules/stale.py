@@ -84,9 +84,15 @@ def diagnose_reference(chain: Chain) -> Diagnosis:
 
 
 def _takers(chain: Chain) -> set[Node]:
-    """The nodes by which the earlier derivative enters a later loss on the same graph."""
-    graphs = (chain.lifetimes.executed[each] for each in chain.visitors)
-    return {node for graph in graphs for node in graph if node.derivative_of is chain.earlier}
+    """The nodes by which that call's derivative enters a loss on its own graph, in any pass."""
+    executed = chain.lifetimes.executed
+    return {
+        node
+        for graph in executed.values()
+        for node in graph
+        if (source := node.derivative_of) and source.site is chain.earlier.site
+        if not set(executed[source]).isdisjoint(graph)
+    }
 
 
 def uses_derivative(chain: Chain) -> bool:

@@ -770,3 +770,26 @@ for x, y in batches:
         written = [edit.text for each in repairs.findings for edit in each.fixes[0].edits]
     assert "detach" in "".join(written)
     assert "zeros" not in "".join(written)
+
+
+def test_a_reset_is_no_cut_whatever_its_names_say():
+    CELL.repairs(
+        """
+          class Stream:
+              def restart(self):
+                  detached_start = torch.zeros(6, 3)
+                  self.h = detached_start
+
+          stream = Stream()
+          for _ in range(2):
+              stream.restart()
+              for x, y in batches:
+                  stream.h = cell(x, stream.h)  # AB002
+                  opt.zero_grad()
+                  mse_loss(stream.h, y).backward()
+                  opt.step()
+        +         stream.h = stream.h.detach()
+        """,
+        meant={"cell(x, stream.h)": "cell(x, stream.h.data)"},
+        second="stream.restart()",
+    )

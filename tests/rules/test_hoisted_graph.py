@@ -317,3 +317,18 @@ def test_a_memory_of_its_results_does_not_draw_the_value_to_the_end_of_the_step(
         """,
         meant={"x * gate": "x * model[2].bias.sigmoid()", "out.unsqueeze": "out.data.unsqueeze"},
     )
+
+
+def test_a_helper_that_also_makes_the_optimizer_is_not_called_again():
+    MODEL.advises(
+        """
+        def set_up():
+            return model[2].bias.sigmoid(), torch.optim.Adam(model.parameters())
+
+        gate, opt = set_up()  # AB005
+        for x, y in batches:
+            opt.zero_grad()
+            mse_loss(model(x * gate), y).backward()
+            opt.step()
+        """
+    )

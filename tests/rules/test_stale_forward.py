@@ -510,3 +510,22 @@ def test_a_helper_that_logs_its_loss_is_not_given_the_second_one():
             finish(loss)  # AB003
         """
     )
+
+
+def test_a_derivative_that_only_some_steps_train_on_gets_a_graph():
+    MODEL.repairs(
+        """
+          for step, (x, y) in enumerate(batches):
+              out = model(x.requires_grad_())
+        -     (slope,) = torch.autograd.grad(out.sum(), x)  # AB003
+        +     (slope,) = torch.autograd.grad(out.sum(), x, create_graph=True)
+              plain, smooth = mse_loss(out, y), mse_loss(out, x) + slope.pow(2).mean()
+              opt.zero_grad()
+              if step % 2:
+                  smooth.backward()
+              else:
+                  plain.backward()
+              opt.step()
+        """,
+        meant={"out.sum(), x)": "out.sum(), [x], create_graph=True)"},
+    )
