@@ -104,7 +104,9 @@ def _cut_when_stored(chain: Chain, hops: Sequence[Hop]) -> Iterator[Repair]:
     arrivals = []
     for use in chain.uses(chain.earlier.time):
         route = chain.route(use)
-        store = next(hop.store for hop in route if hop in hops and hop.store)
+        store = next((hop.store for hop in route if hop in hops and hop.store), None)
+        if store is None:
+            continue  # It comes another way, by another mistake.
         calls = set(store.visit.outwards())
         arrivals.append([h for h in route if h.load.time < store.time and h.load.visit in calls])
     for plans in joined(cuts.along(history, arrivals), cuts.at_stores(history, stores)):

@@ -1,5 +1,6 @@
 """AB006: one step's result that becomes a later step's input, with its graph."""
 
+from tests.rules.harness import checked
 from tests.rules.settings import DATA, MODEL
 
 POTENTIAL = DATA.plus(
@@ -215,3 +216,24 @@ def test_a_queue_on_a_module_stores_constants():
         """,
         meant={"[keys, ": "[keys.data, "},
     )
+
+
+def test_a_memory_beside_a_shared_forward_is_repaired_with_it():
+    loop = """
+critic = nn.Linear(3, 3)
+critic_opt = torch.optim.SGD(critic.parameters(), lr=0.1)
+bank = [torch.zeros(6, 3)]
+for x, y in batches:
+    out = model(x)
+    critic_opt.zero_grad()
+    critic(out).mean().backward()
+    critic_opt.step()
+    opt.zero_grad()
+    (mse_loss(out, y) + (out * torch.stack(bank).mean(0)).mean() - critic(out).mean()).backward()
+    opt.step()
+    bank.append(out)
+"""
+    with checked({"train.py": MODEL.set_up + loop}) as repairs:
+        repaired = repairs.apply_all(lambda finding: next(iter(finding.fixes), None))
+        text = repaired.project.source(repairs.project.root / "train.py").text
+    MODEL.accepts(text.removeprefix(MODEL.set_up))
