@@ -23,7 +23,7 @@ from benchmarks import workloads
 
 MEGABYTES_MUST, MEGABYTES_AIM = 500, 250
 GROWTH_ALLOWED = 15  # At ten times the size. Quadratic growth would give 100.
-NOISE = 0.02  # Seconds. A smaller difference from start-up cannot be measured.
+NOISE = 0.2  # Of the start-up time. A smaller difference from it cannot be measured.
 PREFLIGHT_SAMPLE = 10  # Files.
 CPU_LIMIT = 300  # Seconds for any one process.
 
@@ -123,7 +123,7 @@ def scales(
             (folder / f"train_{number}.py").write_text(text, "utf-8")
         costs.append(measure([*autofix, "--jobs", "1"], [folder], 1 if count > size else 3))
     base, small, large = costs
-    time = (large.seconds - base.seconds) / max(small.seconds - base.seconds, NOISE)
+    time = (large.seconds - base.seconds) / max(small.seconds - base.seconds, NOISE * base.seconds)
     memory = (large.megabytes - base.megabytes) / max(small.megabytes - base.megabytes, 2)
     print(f"{workload.__name__.replace('_', ' '):24} {size}: {small}; {10 * size}: {large}", end="")
     print(f"; CPU x {time:.1f}, memory x {memory:.1f}; {_mark(max(time, memory), GROWTH_ALLOWED)}")
