@@ -73,7 +73,7 @@ def is_tensor_like(value: Value) -> bool:
 
 def binary(m: Machine, op: ast.operator, left: Value, right: Value, site: Syntax) -> Value:
     name, fold = OPERATORS[type(op)]
-    if type(left) is Const and isinstance(left.value, str) and name != "add":
+    if text_of(left) is not None and name != "add":
         return symbolic(m, name, left, right)
     if type(left) is Object or type(right) is Object:
         return _on_objects(m, "truediv" if name == "div" else name, left, right, site)

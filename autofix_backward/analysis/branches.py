@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import ast
-import builtins
 from typing import TYPE_CHECKING
 
 from autofix_backward.analysis.choices import ANY, Detour, Key, Wish
 from autofix_backward.analysis.loops import BACKWARD_SKIPPED
+from autofix_backward.analysis.names import BUILTINS
 from autofix_backward.analysis.outline import Side, Worth
 from autofix_backward.analysis.values import Const, Count, External, Import, Scope, Tensor
 
 if TYPE_CHECKING:
     from autofix_backward.analysis.machine import Machine
-
-
-_BUILTINS = frozenset(vars(builtins))
 
 
 class Fork:
@@ -104,7 +101,7 @@ def _may_matter(m: Machine, side: Side) -> bool:
             if value.node or value.leaf or is_called or getattr(value, "weights", None):
                 return True
         elif value is None:
-            if name not in _BUILTINS and is_called:
+            if name not in BUILTINS and is_called:
                 return True
         elif not isinstance(value, (Const, Count)):
             return True

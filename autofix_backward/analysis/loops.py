@@ -111,8 +111,10 @@ class Loop:
 
     def _goes_on(self, repeat: int | None) -> bool:
         count, backwards = self.count, self._backwards
-        if self.length is not None or repeat is not None:
-            return count < (repeat or 0 if self.length is None else self.length)
+        if self.length is not None:
+            return count < self.length
+        if repeat is not None:
+            return count < repeat
         if self._known and self._known <= backwards.keys() and self.at_least <= 2:
             return False  # After its first visit, one step shows what carries over to it.
         if count < max(self.at_least, 2 if backwards else 1):

@@ -28,7 +28,6 @@ from autofix_backward.analysis.values import (
     Call,
     Class,
     Container,
-    Dict,
     Function,
     FunctionSyntax,
     Module,
@@ -45,7 +44,6 @@ if TYPE_CHECKING:
     from autofix_backward.project.workspace import Project
 
 _EVALUATORS, _EXECUTORS = expressions.EVALUATORS, statements.EXECUTORS
-_CONTAINERS = frozenset((Seq, Dict))
 _record = tuple.__new__  # Three times as fast as calling a NamedTuple's class.
 
 
@@ -183,7 +181,7 @@ class Machine:
         self.trace.stores.append(_record(Store, fields))
 
     def loaded(self, holder: Value, key: Hashable, value: Value, expression: ast.expr) -> None:
-        if value.node is not None if isinstance(value, Tensor) else type(value) in _CONTAINERS:
+        if value.node is not None if isinstance(value, Tensor) else isinstance(value, Container):
             fields = self.tick(), self.visit, holder, key, value, expression
             self.trace.loads.append(_record(Load, fields))
 

@@ -29,7 +29,7 @@ from autofix_backward.project.source import SourceError
 if TYPE_CHECKING:
     from autofix_backward.analysis.machine import Machine
 
-_BUILTINS = {name: External(name) for name in vars(builtins)}
+BUILTINS = {name: External(name) for name in vars(builtins)}
 # What a fragment without imports means by these.
 _CONVENTIONS = {
     "torch": "torch",
@@ -65,8 +65,8 @@ def load(m: Machine, expression: ast.Name) -> Value:
             return value
         scope = scope.parent
     module = m.frame.module
-    if name in _BUILTINS and name not in module.deferred:
-        return _BUILTINS[name]
+    if name in BUILTINS and name not in module.deferred:
+        return BUILTINS[name]
     value = exported(m, module, name, set())
     if value is None and name in _CONVENTIONS:
         value = External(_CONVENTIONS[name])

@@ -59,7 +59,7 @@ def is_module(value: Value) -> bool:
 def is_bare(module: Object) -> bool:
     """One of torch's own layers, without hooks: to call it is to run its forward."""
     is_torchs = module.cls is None and "." not in module.library
-    return is_torchs and not module.hidden and "training" in module.attributes
+    return is_torchs and not module.hidden and is_module(module)
 
 
 def start(module: Object) -> None:
@@ -241,16 +241,12 @@ def forward(m: Machine, module: Object, call: Call) -> Value:
     if node and weight.leaf and layer_kind.weights is not _NEVER:
         # No weight multiplies the third operand of an LSTMCell, which is its cell state.
         multiplied = operands[:2] if module.library == "LSTMCell" else operands
-        if layer_kind.weights is _ALWAYS or any(map(_needs_grad, multiplied)):
+        if layer_kind.weights is _ALWAYS or any(map(tensors.needs_grad, multiplied)):
             node.kept = [weight.leaf]
     if layer_kind.returns is _TENSOR:
         return Tensor(node)
     pair = Seq("tuple", [Tensor(node), Tensor(node)])
     return pair if layer_kind.returns is _PAIR else Seq("tuple", [Tensor(node), pair])
-
-
-def _needs_grad(tensor: Tensor) -> bool:
-    return bool(tensor.node or (tensor.leaf and tensor.leaf.requires_grad))
 
 
 def method(m: Machine, module: Object, name: str, call: Call) -> Value | None:

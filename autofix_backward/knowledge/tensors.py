@@ -18,7 +18,7 @@ from autofix_backward.analysis.values import (
     Call,
     Class,
     Const,
-    Dict,
+    Container,
     External,
     Seq,
     Tensor,
@@ -57,7 +57,7 @@ def operands_of(values: list[Value]) -> list[Tensor]:
     for value in values:
         if isinstance(value, Tensor):
             found.append(value)
-        elif type(value) is Seq or type(value) is Dict:
+        elif isinstance(value, Container):
             found += tensors_in(value)
     return found
 
@@ -72,6 +72,10 @@ def shape(tensor: Value | None) -> Seq:
     if isinstance(tensor, Unknown):
         tensor.parts[SHAPE] = sizes  # It shows that this is one tensor.
     return sizes
+
+
+def needs_grad(tensor: Tensor) -> bool:
+    return bool(tensor.node or (tensor.leaf and tensor.leaf.requires_grad))
 
 
 def make_leaf(m: Machine, tensor: Tensor) -> Tensor:
@@ -333,7 +337,7 @@ def attribute(m: Machine, tensor: Tensor, name: str, site: ast.expr) -> Value | 
         value.is_data = True
         return value
     if name == "requires_grad":
-        return boolean(bool(tensor.node or (tensor.leaf and tensor.leaf.requires_grad)))
+        return boolean(needs_grad(tensor))
     if name == "is_leaf":
         return boolean(tensor.node is None)
     if name == "grad_fn":
