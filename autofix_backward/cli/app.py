@@ -158,7 +158,11 @@ def explain(
 
 
 @app.command()
-def lsp() -> None:
+def lsp(
+    stdio: Annotated[
+        bool, typer.Option("--stdio", help="Changes nothing; some editors always pass it.")
+    ] = False,
+) -> None:
     """Start the language server, on standard input and output."""
     from autofix_backward.lsp.server import serve
 
