@@ -49,11 +49,7 @@ class ProjectFiles:
         self.is_small = len(files.paths) <= _SMALL  # It can spare memory, to save time.
 
     def is_excluded(self, path: Path) -> bool:
-        return any(
-            patterns.verdict(each)
-            for each in (path, real(path))
-            for patterns in self._settings.exclusions(each.parent)
-        )
+        return any(map(self._settings.excludes, (path, real(path))))
 
     def is_reported(self, path: Path) -> bool:
         """A file that is named is checked. It is still not written, as a hook names any file."""

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from autofix_backward.findings import FileError
+from autofix_backward.project.git import ignored_below
 from autofix_backward.project.layout import (
+    INSTALLED,
     absolute,
     is_environment,
     is_repository,
@@ -19,7 +20,7 @@ from autofix_backward.project.layout import (
 from autofix_backward.project.patterns import Patterns
 from autofix_backward.project.settings import Settings
 
-_SKIPPED_FOLDERS = frozenset(
+_SKIPPED_FOLDERS = INSTALLED.union(
     {
         ".eggs",
         ".git",
@@ -65,7 +66,7 @@ def discover(paths: Sequence[Path], settings: Settings) -> Files:
 def _walk(top: Path, settings: Settings, errors: list[FileError]) -> Iterator[tuple[str, Path]]:
     """Yields each file's real path and its name. Links to folders are not followed."""
     spared = cache(lambda patterns: patterns.sparing(top))
-    pending = [(top, [spared(patterns) for patterns in _inherited_ignores(top)])]
+    pending = [(top, _Ignores())]
     links = []
     while pending:
         folder, ignores = pending.pop()
@@ -75,18 +76,19 @@ def _walk(top: Path, settings: Settings, errors: list[FileError]) -> Iterator[tu
         except OSError as error:
             errors.append(FileError(folder, f"cannot be read: {error.strerror}"))
             continue
-        if ".git" in entries:
-            ignores = _read_ignores(folder, ".git/info/exclude")
+        if folder == top or ".git" in entries:
+            ignores = _Ignores.starting_at(folder)
         if ".gitignore" in entries:
-            ignores = [*_read_ignores(folder, ".gitignore"), *ignores]
+            ignores = ignores.with_those_of(folder)
         exclusions = [spared(patterns) for patterns in settings.exclusions(folder)]
         real_folder = os.path.realpath(folder)
         for name, entry in entries.items():
             is_folder = entry.is_dir(follow_symlinks=False)
-            if name in _SKIPPED_FOLDERS if is_folder else not _is_code(name):
+            if name in _SKIPPED_FOLDERS if is_folder else not is_code(name):
                 continue
             path = folder / name
-            if _is_hidden(path, is_folder, exclusions, ignores):
+            is_excluded = any(each.own_verdict(path, is_folder=is_folder) for each in exclusions)
+            if is_excluded or ignores.hides(path, is_folder):
                 continue
             if is_folder:
                 if not is_environment(path):
@@ -98,48 +100,44 @@ def _walk(top: Path, settings: Settings, errors: list[FileError]) -> Iterator[tu
     yield from ((os.path.realpath(link), link) for link in sorted(links))
 
 
-def _is_code(name: str) -> bool:
+def is_code(name: str) -> bool:
     """macOS and Emacs leave `._train.py` and `.#train.py` beside the file."""
     return name.endswith((".py", ".ipynb")) and not name.startswith(("._", ".#"))
 
 
-def _is_hidden(
-    path: Path, is_folder: bool, exclusions: Sequence[Patterns], ignores: Sequence[Patterns]
-) -> bool:
-    if any(patterns.verdict(path, is_folder=is_folder) for patterns in exclusions):
-        return True
-    for patterns in ignores:  # The nearest .gitignore has the last word.
-        verdict = patterns.verdict(path, is_folder=is_folder)
-        if verdict is not None:
-            return verdict
-    return False
+@dataclass(frozen=True)
+class _Ignores:
+    """What git ignores: by its own word, or where it gives none, by the patterns in its files."""
+
+    listed: frozenset[str] | None = None
+    patterns: Sequence[Patterns] = ()  # The nearest come first, and have the last word.
+
+    @staticmethod
+    def starting_at(folder: Path) -> _Ignores:
+        """For a named folder, or the top of a repository."""
+        listed = ignored_below(folder, _SKIPPED_FOLDERS)
+        _, *above = lineage = list(up_to_repository(folder))
+        if listed is not None or not is_repository(lineage[-1]):
+            return _Ignores(listed)
+        inherited = [_read_patterns(each, ".gitignore") for each in above]
+        inherited.append(_read_patterns(lineage[-1], ".git/info/exclude"))
+        return _Ignores(None, [patterns.sparing(folder) for patterns in inherited])
+
+    def with_those_of(self, folder: Path) -> _Ignores:
+        if self.listed is not None:
+            return self
+        return _Ignores(None, [_read_patterns(folder, ".gitignore"), *self.patterns])
+
+    def hides(self, path: Path, is_folder: bool) -> bool:
+        if self.listed is not None:
+            return str(path) in self.listed
+        verdicts = (patterns.own_verdict(path, is_folder=is_folder) for patterns in self.patterns)
+        return next((each for each in verdicts if each is not None), False)
 
 
-def _inherited_ignores(folder: Path) -> list[Patterns]:
-    """The repository's patterns from above this folder, nearest first."""
-    lineage = list(up_to_repository(folder))
-    if not is_repository(lineage[-1]):
-        return []
-    ignores = [patterns for above in lineage[1:] for patterns in _read_ignores(above, ".gitignore")]
-    return ignores + _read_ignores(lineage[-1], ".git/info/exclude")
-
-
-def _read_ignores(folder: Path, name: str) -> list[Patterns]:
+def _read_patterns(folder: Path, name: str) -> Patterns:
     try:
-        lines = (folder / name).read_text("utf-8-sig", errors="surrogateescape").splitlines()
+        text = (folder / name).read_text("utf-8-sig", errors="surrogateescape")
     except OSError:
-        return []
-    lines = [line for line in lines if line.strip() and not line.startswith("#")]
-    if not lines:
-        return []
-    with suppress(ValueError):
-        return [Patterns(folder, lines)]
-    return [Patterns(folder, filter(_is_pattern, lines))]  # git passes over a bad line too.
-
-
-def _is_pattern(line: str) -> bool:
-    try:
-        Patterns(Path(), [line])
-    except ValueError:
-        return False
-    return True
+        text = ""
+    return Patterns(folder, text.split("\n"))

@@ -9,7 +9,7 @@ from pathlib import Path
 _REPOSITORY_MARKERS = (".git", ".hg")
 _ROOT_MARKERS = ("pyproject.toml", "setup.py", "setup.cfg", *_REPOSITORY_MARKERS)
 _ENVIRONMENT_MARKERS = ("pyvenv.cfg", "conda-meta")
-_INSTALLED = frozenset({"site-packages", "dist-packages", "__pypackages__", "node_modules"})
+INSTALLED = frozenset({"site-packages", "dist-packages", "__pypackages__", "node_modules"})
 
 
 def absolute(path: Path | str) -> Path:
@@ -57,7 +57,7 @@ def is_package(folder: Path) -> bool:
 
 def is_environment(folder: Path) -> bool:
     """A virtual or conda environment, or a folder of installed packages."""
-    return folder.name in _INSTALLED or _has_any(folder, _ENVIRONMENT_MARKERS)
+    return folder.name in INSTALLED or _has_any(folder, _ENVIRONMENT_MARKERS)
 
 
 def _has_any(folder: Path, names: Sequence[str]) -> bool:

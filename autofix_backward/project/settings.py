@@ -80,6 +80,9 @@ class Settings:
             for patterns, codes in (*table.per_file_ignores, *flags.per_file_ignores)
         )
 
+    def excludes(self, file: Path) -> bool:
+        return any(patterns.verdict(file) for patterns in self.exclusions(file.parent))
+
     def exclusions(self, folder: Path) -> Sequence[Patterns]:
         """The `exclude` patterns for what lies in this folder."""
         return (*self._table(folder).exclude, *self._flags.exclude)
@@ -167,10 +170,10 @@ def _patterns(folder: Path, lines: Iterable[str], where: str) -> Patterns:
                 return "/" + line.removeprefix(prefix)
         return line
 
-    try:
-        return Patterns(folder, [anchored(line.strip()) for line in lines])
-    except ValueError as error:
-        raise SettingsError(f"{where}: {error}") from None
+    patterns = Patterns(folder, [anchored(line.strip()) for line in lines])
+    if patterns.invalid:
+        raise SettingsError(f"{where}: {patterns.invalid[0]!r} is not a valid pattern")
+    return patterns
 
 
 def _codes(entries: Iterable[str], where: str) -> frozenset[str]:
