@@ -18,7 +18,11 @@ class Capabilities:
 
         self.links_story = bool(get("text_document.publish_diagnostics.related_information"))
         self.markdown = types.MarkupKind.Markdown in get("text_document.hover.content_format")
-        self.resolves_edits = "edit" in get("text_document.code_action.resolve_support.properties")
+        # Without literal actions it takes only commands, whose edits the server sends back to it.
+        self.takes_actions = bool(get("text_document.code_action.code_action_literal_support"))
+        self.applies_edits = bool(get("workspace.apply_edit"))
+        resolved = get("text_document.code_action.resolve_support.properties")
+        self.resolves_edits = self.takes_actions and "edit" in resolved
         # Neovim lists only resource operations, which imply versioned edits.
         self.versioned_edits = bool(
             get("workspace.workspace_edit.document_changes")

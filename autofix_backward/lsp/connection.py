@@ -2,38 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
+import asyncio
+import os
 from functools import cached_property
-from typing import Any
+from typing import NoReturn
 
 from lsprotocol import types
 from pygls.exceptions import JsonRpcException, PyglsError
 from pygls.lsp.server import LanguageServer
-from pygls.protocol import LanguageServerProtocol, lsp_method
 
 from autofix_backward import __version__
 from autofix_backward.lsp.capabilities import Capabilities
-from autofix_backward.lsp.documents import Documents, ExactWorkspace
+from autofix_backward.lsp.documents import Documents
+from autofix_backward.lsp.protocol import StrictProtocol
 from autofix_backward.lsp.publisher import Publisher
-from autofix_backward.lsp.session import EditorSession
-
-
-class _Protocol(LanguageServerProtocol):
-    @lsp_method(types.INITIALIZE)
-    def lsp_initialize(
-        self, params: types.InitializeParams
-    ) -> Generator[Any, Any, types.InitializeResult]:
-        result = yield from super().lsp_initialize(params)
-        self._workspace = ExactWorkspace(
-            self.workspace.root_uri,
-            types.TextDocumentSyncKind.Full,
-            params.workspace_folders,
-            self.workspace.position_encoding,
-        )
-        return result
+from autofix_backward.lsp.session import POLL, EditorSession
 
 
 class Server(LanguageServer):
+    protocol: StrictProtocol
+
     def __init__(self) -> None:
         # Markdown cells are synchronised too, so that cell numbers are those that the user sees.
         every_cell = types.NotebookDocumentFilterWithNotebook(notebook="*")
@@ -42,7 +30,7 @@ class Server(LanguageServer):
             __version__,
             types.TextDocumentSyncKind.Full,
             types.NotebookDocumentSyncOptions([every_cell], save=True),
-            protocol_cls=_Protocol,
+            protocol_cls=StrictProtocol,
         )
 
     @cached_property
@@ -68,8 +56,37 @@ class Server(LanguageServer):
             self.publisher.saved(path)
             self.session.saved(path)
 
+    def watch_parent(self, params: types.InitializeParams) -> None:
+        """A child of the editor may hold our input open after the editor has died."""
+        pid = params.process_id
+        if pid and _is_running(pid):  # From a container, the editor cannot be seen.
+            self._exit_with(pid)
+
+    def _exit_with(self, pid: int) -> None:
+        if _is_running(pid):
+            asyncio.get_running_loop().call_later(POLL, self._exit_with, pid)
+        else:
+            self.exit()
+
+    def exit(self) -> NoReturn:
+        if self.protocol.is_initialized:
+            self.session.close()
+        # pygls would swallow the status, and wait for the thread that reads the input.
+        os._exit(0 if self.protocol.is_shut_down else 1)
+
     def report_server_error(
         self, error: Exception, source: type[PyglsError | JsonRpcException]
     ) -> None:
         """pygls would show a pop-up."""
-        self.window_log_message(types.LogMessageParams(types.MessageType.Error, str(error)))
+        if self.protocol.is_initialized:  # Until then a server may only answer.
+            self.window_log_message(types.LogMessageParams(types.MessageType.Error, str(error)))
+
+
+def _is_running(pid: int) -> bool:
+    if os.name != "posix":  # Windows takes signal 0 for Ctrl-C.
+        return False
+    try:
+        os.kill(pid, 0)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return True

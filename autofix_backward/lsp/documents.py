@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
+import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, urlsplit
 
 from lsprotocol import types
 from pygls.uris import to_fs_path
@@ -24,6 +25,11 @@ from autofix_backward.lsp.records import (
 from autofix_backward.project.layout import absolute
 from autofix_backward.project.source import is_notebook
 from autofix_backward.project.syntax import split_lines
+
+# These show a file as it was, which nobody can repair.
+_HISTORY = frozenset(
+    {"diffview", "fugitive", "git", "gitlens", "hg", "pr", "review", "svn", "vscode-local-history"}
+)
 
 
 class ExactWorkspace(Workspace):
@@ -88,6 +94,11 @@ class Documents:
     def __iter__(self) -> Iterator[Document]:
         return iter(self._documents.values())
 
+    @property
+    def state(self) -> str:
+        """It differs once any text does."""
+        return str(hash(frozenset(self.buffers.items())))
+
     def get(self, uri: str) -> Document | None:
         return self._by_uri.get(unquote(uri))
 
@@ -96,7 +107,7 @@ class Documents:
         return max(folders, default=None)
 
     def program(self, *entries: Path) -> EditorProgram:
-        nearest = next(filter(os.path.isdir, entries[0].parents), Path(entries[0].anchor))
+        nearest = next(filter(os.path.isdir, entries[0].parents[:-1]), entries[0].parent)
         return EditorProgram(entries, self.buffers, self.workspace_folder(entries[0]) or nearest)
 
     def location(self, place: EditorRange) -> types.Location:
@@ -135,8 +146,15 @@ class Documents:
         if uri.startswith("untitled:"):
             folder = self._folders[0] if self._folders else Path.home()
             return folder / quote(uri.removeprefix("untitled:"), safe="")
-        path = to_fs_path(uri)
-        return absolute(path) if path else None
+        if path := to_fs_path(uri):
+            return absolute(path)
+        scheme, host, path, query, fragment = urlsplit(uri)
+        if scheme in _HISTORY:
+            return None
+        # A folder that is on no disk, so that no local file is taken for one of its imports.
+        origin = zlib.crc32(repr((host, query, fragment)).encode())
+        names = [name for name in unquote(path).split("/") if name.strip(".")]
+        return absolute(os.sep).joinpath(f"{scheme}-{origin:x}", *names or ["untitled"])
 
     def _cells(
         self, workspace: Workspace, notebook: types.NotebookDocument, path: Path

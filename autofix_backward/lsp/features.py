@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from lsprotocol import types
+from pygls.exceptions import JsonRpcException
 
 from autofix_backward.engine.apply import certain_fix
 from autofix_backward.lsp import messages
@@ -17,14 +18,41 @@ QUICK_FIX = "quickfix"
 FIX_ALL = "source.fixAll.autofix"
 FIX_NOTEBOOK = f"notebook.{FIX_ALL}"
 KINDS = [QUICK_FIX, FIX_ALL, FIX_NOTEBOOK]
+APPLY = "autofix.applyEdit"
 
 # A hover that comes late is worse than one that does not name the repairs.
 HOVER_WAIT = 2.0
 
 
-async def code_actions(ls: Server, params: types.CodeActionParams) -> list[types.CodeAction]:
-    documents, only = ls.session.documents, params.context.only
-    uri = params.text_document.uri
+async def code_actions(
+    ls: Server, params: types.CodeActionParams
+) -> Sequence[types.CodeAction | types.Command]:
+    state = ls.session.documents.state
+    actions = await _actions(ls, params)
+    if ls.session.documents.state != state:
+        return []
+    if ls.editor.takes_actions:
+        return actions
+    return [types.Command(x.title, APPLY, arguments=[x.edit, state]) for x in actions if x.edit]
+
+
+async def apply(ls: Server, edit: types.WorkspaceEdit, state: str) -> None:
+    """Runs a command that stands for a code action."""
+    if not ls.editor.applies_edits:
+        raise _failure("this editor takes no edits from a server: run `autofix apply`")
+    if ls.session.documents.state != state:
+        raise _failure("the text has changed since this repair was offered")
+    result = await ls.workspace_apply_edit_async(types.ApplyWorkspaceEditParams(edit))
+    if not result.applied:
+        raise _failure(result.failure_reason or "the editor did not apply the repair")
+
+
+def _failure(cause: str) -> JsonRpcException:
+    return JsonRpcException(cause, types.LSPErrorCodes.RequestFailed)
+
+
+async def _actions(ls: Server, params: types.CodeActionParams) -> list[types.CodeAction]:
+    uri, only = params.text_document.uri, params.context.only
     actions: list[types.CodeAction] = []
     markers = []
     if not only or _includes(only, QUICK_FIX):
@@ -38,7 +66,7 @@ async def code_actions(ls: Server, params: types.CodeActionParams) -> list[types
         if only and _includes(only, kind):
             action = await resolve(ls, types.CodeAction(messages.FIX_ALL, kind, data=uri))
             actions += [action] if action.edit else []
-    return actions if ls.session.documents.buffers == documents.buffers else []
+    return actions
 
 
 async def resolve(ls: Server, action: types.CodeAction) -> types.CodeAction:

@@ -93,8 +93,10 @@ class Jobs:
         return self._importers[project.root].programs(project, scripts, target)
 
     def _project(self, program: EditorProgram) -> Project:
-        os.chdir(program.folder)
-        root = find_root(program.entries)
+        root = program.folder
+        if os.path.isdir(root):  # Not that of a remote or virtual document.
+            os.chdir(root)
+            root = find_root(program.entries)
         if root not in self._projects:
             self._projects[root] = Project(root)
         self._projects[root].refresh()

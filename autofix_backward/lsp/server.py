@@ -43,6 +43,7 @@ def serve() -> None:
     logging.basicConfig(level=logging.ERROR)
     server = Server()
     handlers: dict[str, Callable[..., object]] = {
+        types.INITIALIZE: lambda params: server.watch_parent(params),
         types.INITIALIZED: _initialized,
         types.TEXT_DOCUMENT_DID_OPEN: lambda _: server.update(typing=False),
         types.TEXT_DOCUMENT_DID_CHANGE: lambda _: server.update(typing=True),
@@ -57,9 +58,11 @@ def serve() -> None:
         types.CODE_ACTION_RESOLVE: features.resolve,
         types.TEXT_DOCUMENT_HOVER: features.hover,
         types.SHUTDOWN: lambda _: server.session.close(),
+        types.EXIT: lambda _: server.exit(),
     }
     for method, handler in handlers.items():
         server.feature(method)(handler)
     kinds = types.CodeActionOptions(features.KINDS)
     server.feature(types.TEXT_DOCUMENT_CODE_ACTION, kinds)(features.code_actions)
+    server.command(features.APPLY)(features.apply)
     server.start_io(stdout=output)

@@ -53,7 +53,9 @@ async def test_two_meanings_are_both_offered_and_fix_all_takes_neither(editor, t
 
 
 async def test_suppressing_silences_the_line(editor):
-    await editor.start(types.ClientCapabilities())
+    capabilities = client_capabilities("visual-studio-code")
+    capabilities.workspace.workspace_edit = None
+    await editor.start(capabilities)
     uri = editor.open("train.py", SUMMED)
     in_the_indent = types.Position(line_of(SUMMED, "loss +="), 0)
     actions = await editor.actions(uri, ["quickfix"], types.Range(in_the_indent, in_the_indent))
@@ -63,6 +65,29 @@ async def test_suppressing_silences_the_line(editor):
     assert suppressed == SUMMED.replace("model(x), y)", "model(x), y)  # noqa: AB001")
     editor.type(uri, suppressed)
     assert await editor.codes(uri) == []
+
+
+@pytest.mark.parametrize("workspace", [True, False])
+async def test_documents_that_are_not_files_are_checked_and_repaired(editor, workspace):
+    await editor.start(workspace=workspace)
+    editor.write("model.py", MODEL)
+    local = editor.open("train.py", SUMMED)
+    repaired = editor.result(preferred(await editor.actions(local)))[local]
+    for uri in (
+        "vscode-vfs://github/owner/repo/my%20train.py",
+        "vscode-vfs://other/owner/repo/my%20train.py",
+        f"vscode-vfs://github/owner/repo/my%20train.py?{'ref' * 200}",
+        f"scp://host/../..{editor.root.as_uri().removeprefix('file://')}/train.py",
+        "inmemory://1",
+    ):
+        editor.open(uri, SUMMED)
+        (diagnostic,) = await editor.diagnostics(uri)
+        assert {step.location.uri for step in diagnostic.related_information} == {uri}
+        assert editor.result(preferred(await editor.actions(uri))) == {uri: repaired}
+    assert await editor.codes(local) == ["AB001"]
+    # The local `model.py` is not the one that it imports.
+    assert await editor.codes(editor.open("vscode-vfs://github/train.py", TRAIN_MEMORY)) == []
+    assert editor.client.log_messages == []
 
 
 async def test_no_action_is_offered_away_from_a_finding(editor):

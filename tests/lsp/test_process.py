@@ -30,7 +30,9 @@ def misbehaving_parse(code, *args, **kwargs):
     if "# raise" in code:
         raise KeyError("unforeseen")
     if "# hang" in code:
-        open("hanging", "w").close()
+        with open("pid", "w") as file:
+            file.write(str(os.getpid()))
+        os.rename("pid", "hanging")
         time.sleep(600)
     return parse(code, *args, **kwargs)
 
@@ -47,7 +49,10 @@ class Wire:
         self.received = []
 
     def send(self, method, params=None, **identity):
-        body = json.dumps({"jsonrpc": "2.0", "method": method, "params": params, **identity})
+        self.write(method=method, params=params, **identity)
+
+    def write(self, **fields):
+        body = json.dumps({"jsonrpc": "2.0", **fields})
         self.process.stdin.write(f"Content-Length: {len(body)}\r\n\r\n{body}".encode())
         self.process.stdin.flush()
 
@@ -59,11 +64,27 @@ class Wire:
         self.received.append(json.loads(output.read(int(framing[1]))))
         return self.received[-1]
 
+    def answer(self, identity):
+        while (message := self.read()).get("id") != identity:
+            pass
+        return message
+
     def request(self, method, params=None):
         self.send(method, params, id=method)
-        while (message := self.read()).get("id") != method:
-            pass
-        return message["result"]
+        return self.answer(method)["result"]
+
+    def refusal(self, method, params=None):
+        self.send(method, params, id=method)
+        return self.answer(method)["error"]["code"]
+
+    def initialize(self, **fields):
+        params = {"capabilities": {}, "rootUri": self.folder.as_uri(), **fields}
+        result = self.request("initialize", params)
+        self.send("initialized", {})
+        return result["capabilities"]
+
+    def start_of(self, name):
+        return self.document(name) | {"position": {"line": 0, "character": 0}}
 
     def document(self, name, **fields):
         return {"textDocument": {"uri": (self.folder / name).as_uri(), **fields}}
@@ -99,7 +120,7 @@ class Wire:
 
 
 @pytest.fixture
-def wire(tmp_path):
+def new_wire(tmp_path):
     site = tmp_path / "site"
     site.mkdir()
     (site / "sitecustomize.py").write_text(MISBEHAVIOUR)
@@ -116,17 +137,114 @@ def wire(tmp_path):
     ):
         watchdog = threading.Timer(3 * TIMEOUT, process.kill)
         watchdog.start()
-        wire = Wire(process, tmp_path)
-        wire.request("initialize", {"capabilities": {}, "rootUri": tmp_path.as_uri()})
-        wire.send("initialized", {})
-        yield wire
+        yield Wire(process, tmp_path)
     watchdog.cancel()
+
+
+@pytest.fixture
+def wire(new_wire):
+    new_wire.initialize()
+    return new_wire
+
+
+def test_messages_out_of_turn_are_refused_or_dropped(new_wire):
+    wire = new_wire
+    wire.open("early.py", SUMMED)
+    wire.send("textDocument/didOpen", {})
+    assert wire.refusal("textDocument/hover", wire.start_of("early.py")) == -32002
+    assert wire.refusal("textDocument/hover", {}) == -32002
+    assert wire.refusal("shutdown") == -32002
+    assert wire.refusal("initialize", {}) == -32602
+    assert all("error" in each for each in wire.received)
+
+    wire.initialize()
+    wire.open("train.py", SUMMED)
+    assert wire.refusal("initialize", {"capabilities": {}}) == -32600
+    assert wire.published("train.py") == (0, ["AB001"])
+    assert wire.actions("early.py") == []
+    assert wire.refusal("textDocument/hover", {}) == -32602
+    assert wire.refusal("textDocument/rename", {}) == -32601
+    assert wire.refusal("$/unheardOf", {}) == -32601
+
+    wire.request("shutdown")
+    wire.open("late.py", SUMMED)
+    assert wire.refusal("textDocument/hover", wire.start_of("train.py")) == -32600
+    assert wire.refusal("shutdown") == -32600
+    wire.send("exit")
+    assert wire.process.wait(timeout=30) == 0
+    assert "early.py" not in str(wire.received) and "late.py" not in str(wire.received)
+
+
+def test_exit_before_initialize_gives_1(new_wire):
+    new_wire.send("exit")
+    assert new_wire.process.wait(timeout=30) == 1
+
+
+def test_exit_without_shutdown_gives_1_and_leaves_no_worker(wire):
+    wire.hang("train.py")
+    wire.send("exit")
+    assert wire.process.wait(timeout=30) == 1
+    with pytest.raises(ProcessLookupError):
+        os.kill(int((wire.folder / "hanging").read_text()), 0)
+
+
+def test_the_server_ends_with_the_editor_though_its_input_stays_open(new_wire):
+    with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as editor:
+        new_wire.initialize(processId=editor.pid)
+        new_wire.open("train.py", SUMMED)
+        assert new_wire.published("train.py") == (0, ["AB001"])
+        editor.kill()
+    assert new_wire.process.wait(timeout=30) == 1
+
+
+def test_an_editor_whose_process_cannot_be_seen_is_served(new_wire):
+    new_wire.initialize(processId=2**31 - 1)
+    new_wire.open("train.py", SUMMED)
+    assert new_wire.published("train.py") == (0, ["AB001"])
+
+
+def test_a_waiting_request_is_answered_when_it_is_cancelled_and_at_shutdown(wire):
+    wire.hang("train.py")
+    for identity in (1, 2):
+        wire.send("textDocument/hover", wire.start_of("train.py"), id=identity)
+    wire.send("$/cancelRequest", {"id": 1})
+    assert wire.answer(1)["error"]["code"] == -32800
+    wire.send("shutdown", id=3)
+    answers = {each["id"]: each for each in (wire.read(), wire.read())}
+    assert (answers[2]["error"]["code"], answers[3]["result"]) == (-32800, None)
+
+
+def test_an_editor_without_literal_actions_gets_commands_that_repair(new_wire):
+    wire = new_wire
+    offered = wire.initialize(capabilities={"workspace": {"applyEdit": True}})
+    assert offered["codeActionProvider"] is True
+    wire.open("train.py", SUMMED)
+    commands = wire.actions("train.py")
+    assert len(commands) == 3  # The repair, the suppression, and fix-all.
+    for command in commands:
+        assert command.keys() == {"title", "command", "arguments"}
+        assert command["command"] in offered["executeCommandProvider"]["commands"]
+
+    def execute(command, applied):
+        wire.send("workspace/executeCommand", command, id="command")
+        while (asked := wire.read()).get("method") != "workspace/applyEdit":
+            pass
+        wire.write(id=asked["id"], result={"applied": applied})
+        (edits,) = asked["params"]["edit"]["changes"].values()
+        return [edit["newText"] for edit in edits], wire.answer("command").get("error")
+
+    repair, suppression, everything = (execute(command, True) for command in commands)
+    assert repair == everything and repair[0] and repair[1] is None
+    assert suppression == (["  # noqa: AB001"], None)
+    assert execute(commands[0], False)[1]["code"] == -32803
+    wire.type("train.py", 1, f"# new\n{SUMMED}")
+    assert wire.refusal("workspace/executeCommand", commands[0]) == -32803
 
 
 def test_standard_output_holds_nothing_but_protocol(wire, tmp_path):
     wire.open("é😀.py", SUMMED)
     assert wire.published("é😀.py") == (0, ["AB001"])
-    assert wire.actions("é😀.py")[0]["isPreferred"]
+    assert "AB001" in wire.actions("é😀.py")[0]["title"]
     assert wire.request("shutdown") is None
     wire.send("exit")
     assert wire.process.stdout.read() == b""

@@ -33,6 +33,7 @@ async function start(outputChannel) {
       documentSelector: [
         { scheme: "file", language: "python" },
         { scheme: "untitled", language: "python" },
+        { scheme: "vscode-vfs", language: "python" },
         // Without this, cells get diagnostics but no code actions.
         { notebook: "*", language: "python" },
       ],
