@@ -6,7 +6,7 @@ import pytest
 
 from autofix_backward.catalogue import RULES
 from autofix_backward.findings import Finding, Span
-from autofix_backward.project.noqa import is_suppressed, suppressions
+from autofix_backward.project.noqa import directives, is_suppressed, removal, suppressions
 from autofix_backward.project.notebooks.source import NotebookSource
 from autofix_backward.project.source import Source
 
@@ -35,7 +35,12 @@ def finding(line=1, code="AB001"):
         ("x = '# noqa: AB001'", False),
         ("x = '''# noqa: AB001\n'''", False),
         ("x\n# noqa: AB001", False),
-        ("f(x,\n  y)  # noqa: AB001", False),
+        ("f(x,\n  y)  # noqa: AB001", True),
+        ("x += (\n  # noqa: AB001\n  y\n)", True),
+        ("if (\n  x\n):  # noqa: AB001\n  y", True),
+        ("if (\n  x\n):\n  y  # noqa: AB001", False),
+        ("f(x,\n  y)\nz  # noqa: AB001", False),
+        ("f(x,\n  y)  # noqa", False),
     ],
 )
 def test_reading(text, suppressed):
@@ -71,3 +76,43 @@ def test_findings_on_one_line_share_a_comment_also_in_a_notebook():
         "%time x.backward()  # noqa: AB001, AB002",
         "y  # noqa: AB001",
     ]
+
+
+@pytest.mark.parametrize(
+    ("text", "suppressed"),
+    [
+        ("# noqa: AB001\nx", False),
+        ("if y:  # noqa: AB001\n  x", False),
+        ("f(  # noqa: AB001\n  x)", True),
+    ],
+)
+def test_a_comment_on_the_line_above(text, suppressed):
+    assert is_suppressed(Source.from_text(PATH, text), finding(2)) is suppressed
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("é = '😀'  # noqa: AB001", "é = '😀'"),
+        ("x  # noqa: AB001,  \ny\n", "x\ny\n"),
+        ("x  # noqa: AB001, E501\n", "x  # noqa: E501\n"),
+        ("x  # NOQA:E501,ab001,AB002 long\n", "x  # NOQA:E501,AB002 long\n"),
+        ("x  # noqa: E501 AB001\n", "x  # noqa: E501\n"),
+        ("x  # noqa: AB001 - it is meant\n", "x  # it is meant\n"),
+        ("x  # type: ignore  # noqa: AB001\n", "x  # type: ignore\n"),
+        ("x  # noqa: AB001  # noqa: E501\n", "x  # noqa: E501\n"),
+        ("x\n    # noqa: AB001\ny\n", "x\ny\n"),
+        ("  # noqa: AB001 # why\ny\n", "  # why\ny\n"),
+    ],
+)
+def test_removing(before, after, newline):
+    source = Source.from_text(PATH, before.replace("\n", newline))
+    edit = removal(source, next(directives(source)), ["AB001"])
+    assert source.edited([edit]).text == after.replace("\n", newline)
+
+
+def test_removing_stays_within_a_cell():
+    source = NotebookSource(PATH, ["x\n# noqa: AB001", "# noqa: AB001\ny  # noqa: AB001", "z"])
+    edited = source.edited(removal(source, each, ["AB001"]) for each in directives(source))
+    assert [cell.text for cell in edited.cells] == ["x\n", "y", "z"]
