@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from autofix_backward.engine.entries import imported_names
 from autofix_backward.engine.memo import Memo
-from autofix_backward.project.discovery import Files
+from autofix_backward.project.discovery import Files, is_code
 from autofix_backward.project.layout import is_environment, is_repository, real
 from autofix_backward.project.settings import Settings
 from autofix_backward.project.source import SourceError
@@ -19,8 +21,10 @@ from autofix_backward.project.workspace import Project
 
 _DATA_FOLDER = 500  # A folder with this many entries, none of them code, holds a data set.
 _SMALL = 500  # Files.
+_SEARCHES = 8  # Of all texts for a module's name. An index of all imports costs about as much.
 IMPORTERS = ("import_module", "__import__")
 _LOADERS = (*IMPORTERS, "spec_from_file_location", "run_path", "%run")
+_LOADED = re.compile(r"""(?:["'./]|%run )([\w-]+)(?=["']|\.py\b)""")
 
 
 def module_name(path: Path) -> str:
@@ -29,13 +33,37 @@ def module_name(path: Path) -> str:
 
 def loads_by_name(text: str, module: str) -> bool:
     """`importlib.import_module("engine")`, and the like."""
-    if not any(loader in text for loader in _LOADERS):
-        return False
-    return bool(re.search(rf"""(["'./]|%run ){re.escape(module)}(["']|\.py\b)""", text))
+    return module in _loaded_names(text)
+
+
+def _loaded_names(text: str) -> set[str]:
+    return set(_LOADED.findall(text)) if any(loader in text for loader in _LOADERS) else set()
+
+
+class _Index:
+    """What these texts import or load, by the last name of the module."""
+
+    def __init__(self, texts: Mapping[Path, str]) -> None:
+        self.imports: dict[str, list[tuple[Path, str, int]]] = defaultdict(list)
+        self.loaders: dict[str, list[Path]] = defaultdict(list)
+        for path, text in texts.items():
+            for module, level in set(imported_names(text)):
+                # `from .. import x` names a package by its dots alone.
+                name = module.rpartition(".")[2] or "".join(path.parts[-level - 1 : -level])
+                self.imports[name].append((path, module, level))
+            for name in _loaded_names(text):
+                self.loaders[name].append(path)
+
+
+class _Users(NamedTuple):
+    """Of the modules that have one last name."""
+
+    importers: dict[Path | str, list[Path]]  # By the module's file, or its name if it has none.
+    loaders: list[Path]  # They may load it by a string.
 
 
 class ProjectFiles:
-    """Shared by the analyses of one check. It reads nothing until there is a finding."""
+    """Shared by the analyses of one check. It reads nothing until it is asked for importers."""
 
     def __init__(self, project: Project, settings: Settings, files: Files) -> None:
         # A result depends on the files that mention its code, not on all that were searched.
@@ -44,9 +72,13 @@ class ProjectFiles:
         self._named = files.named
         self._listed = frozenset(files.paths)
         self._importers: dict[Path, list[Path]] = {}
-        self._imported: dict[Path, set[tuple[str, int]]] = {}
+        self._users: dict[str, _Users] = {}
         self.memo = Memo()
         self.is_small = len(files.paths) <= _SMALL  # It can spare memory, to save time.
+
+    def __getstate__(self) -> dict[str, object]:
+        """A worker process reads the texts for itself, if it needs them."""
+        return {name: x for name, x in self.__dict__.items() if name not in ("_texts", "_index")}
 
     def is_excluded(self, path: Path) -> bool:
         return any(map(self._settings.excludes, (path, real(path))))
@@ -69,14 +101,10 @@ class ProjectFiles:
     def importers(self, path: Path) -> list[Path]:
         """The files that may import it themselves, excluded and ignored ones too."""
         if path not in self._importers:
-            name = module_name(path)
-            self._importers[path] = [
-                each
-                for each, text in self._texts.items()
-                if each != path
-                and (name in text or (path.stem == "__init__" and each.is_relative_to(path.parent)))
-                and (self._imports(each, path) or loads_by_name(text, name))
-            ]
+            imports, loaders = self._users_of(module_name(path))
+            found = {*imports.get(path, ()), *loaders}
+            found.update(x for module in _dotted_names(path) for x in imports.get(module, ()))
+            self._importers[path] = sorted(found - {path})
         return self._importers[path]
 
     @cached_property
@@ -85,28 +113,44 @@ class ProjectFiles:
         return [path for path, text in self._texts.items() if any(x in text for x in IMPORTERS)]
 
     def dependants(self, path: Path) -> list[Path]:
-        """The files that import it, at any remove."""
-        found, seen = [path], {path}
-        for each in found:
-            found += [importer for importer in self.importers(each) if importer not in seen]
-            seen.update(self.importers(each))
-        return found[1:]
+        """The files that may import it, at any remove."""
+        return _closure([path], self.importers)
+
+    def leading_to(self, paths: Collection[Path]) -> list[Path]:
+        """The other files from which the analysis can follow imports to one of these."""
+        return _closure(paths, self._followed_importers)
 
     def may_name(self, importer: Path, module: str, level: int, path: Path) -> bool:
         """Whether that import is of this file. One that leads nowhere may be, by `sys.path`."""
         found = self._project.resolve(importer, module, level)
-        if found:
-            return found == path
-        parts = module.split(".")
-        place = path.parent.parts if path.stem == "__init__" else path.with_suffix("").parts
-        return not level and tuple(parts) == place[-len(parts) :]
+        return found == path if found else not level and module in _dotted_names(path)
 
-    def _imports(self, importer: Path, path: Path) -> bool:
-        if importer not in self._imported:
-            self._imported[importer] = set(imported_names(self._texts[importer]))
-        ends = (module_name(path), "")  # `from . import x` names a package by its dots alone.
-        names = (each for each in self._imported[importer] if each[0].rpartition(".")[2] in ends)
-        return any(self.may_name(importer, module, level, path) for module, level in names)
+    def _followed_importers(self, path: Path) -> Iterator[Path]:
+        imports, loaders = self._users_of(module_name(path))
+        yield from imports.get(path, ())
+        for loader in loaders:
+            for module in _dotted_names(path):
+                is_spelt = all(part in self._texts[loader] for part in module.split("."))
+                if is_spelt and self._project.resolve(loader, module) == path:
+                    yield loader
+
+    def _users_of(self, name: str) -> _Users:
+        if name not in self._users:
+            if len(self._users) < _SEARCHES:
+                texts = self._texts.items()
+                index = _Index({x: text for x, text in texts if name in text or name in x.parts})
+            else:
+                index = self._index
+            users = self._users[name] = _Users({}, index.loaders[name])
+            for importer, module, level in index.imports[name]:
+                target = self._project.resolve(importer, module, level)
+                if target or not level:
+                    users.importers.setdefault(target or module, []).append(importer)
+        return self._users[name]
+
+    @cached_property
+    def _index(self) -> _Index:
+        return _Index(self._texts)
 
     @cached_property
     def _texts(self) -> dict[Path, str]:
@@ -129,7 +173,7 @@ class ProjectFiles:
                     entries = [each for each in listing if not each.name.startswith(".")]
             except OSError:
                 continue
-            code = [folder / e.name for e in entries if e.name.endswith((".py", ".ipynb"))]
+            code = [folder / e.name for e in entries if is_code(e.name)]
             yield from code
             is_searched = folder not in no_projects and (code or len(entries) < _DATA_FOLDER)
             for inner in (folder / e.name for e in entries if e.is_dir(follow_symlinks=False)):
@@ -137,3 +181,19 @@ class ProjectFiles:
                     is_searched and not is_environment(inner) and not is_repository(inner)
                 ):
                     pending.append(inner)
+
+
+def _dotted_names(path: Path) -> list[str]:
+    """`net`, `models.net`, and so on: what it is called from each folder above it."""
+    parts = (*path.parent.parts[1:], *([] if path.stem == "__init__" else [path.stem]))
+    return [".".join(parts[start:]) for start in range(len(parts))]
+
+
+def _closure(paths: Collection[Path], importers: Callable[[Path], Iterable[Path]]) -> list[Path]:
+    """Nearest first."""
+    found, seen = list(paths), set(paths)
+    for each in found:
+        new = sorted(set(importers(each)) - seen)
+        found += new
+        seen.update(new)
+    return found[len(paths) :]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -45,6 +45,7 @@ class Files:
     paths: tuple[Path, ...]
     named: frozenset[Path] = frozenset()  # The files and folders that the user gave.
     errors: tuple[FileError, ...] = ()
+    followed: frozenset[Path] = frozenset()  # The files whose importers are checked too.
 
 
 def discover(paths: Sequence[Path], settings: Settings) -> Files:
@@ -60,10 +61,19 @@ def discover(paths: Sequence[Path], settings: Settings) -> Files:
             found[os.path.realpath(path)] = path
         else:
             errors.append(FileError(path, "no such file or folder"))
-    return Files(tuple(sorted(found.values(), key=str)), frozenset(named), tuple(errors))
+    listed = tuple(sorted(found.values(), key=str))
+    return Files(listed, frozenset(named), tuple(errors), frozenset(named).intersection(listed))
 
 
-def _walk(top: Path, settings: Settings, errors: list[FileError]) -> Iterator[tuple[str, Path]]:
+def visible(files: Set[Path], top: Path, settings: Settings) -> set[Path]:
+    """Those of the files that are checked when this folder is named."""
+    folders = {folder for file in files for folder in file.parents}
+    return {file for _, file in _walk(top, settings, [], folders) if file in files}
+
+
+def _walk(
+    top: Path, settings: Settings, errors: list[FileError], only: Set[Path] | None = None
+) -> Iterator[tuple[str, Path]]:
     """Yields each file's real path and its name. Links to folders are not followed."""
     spared = cache(lambda patterns: patterns.sparing(top))
     pending = [(top, _Ignores())]
@@ -91,7 +101,7 @@ def _walk(top: Path, settings: Settings, errors: list[FileError]) -> Iterator[tu
             if is_excluded or ignores.hides(path, is_folder):
                 continue
             if is_folder:
-                if not is_environment(path):
+                if (only is None or path in only) and not is_environment(path):
                     pending.append((path, ignores))
             elif entry.is_file(follow_symlinks=False):
                 yield os.path.join(real_folder, name), path

@@ -7,7 +7,7 @@ The fix of `CHAIN(x)` uncovers `SAFE(x)`.
 import re
 
 from autofix_backward.cli import main
-from autofix_backward.engine import check
+from autofix_backward.engine.check import survey, task
 from autofix_backward.findings import Edit, Finding, Fix, Report, Span
 from tests.report.building import RULE
 
@@ -41,5 +41,5 @@ def analyse(project, path, *, files, fixes=True, crash=None, replacements=REPLAC
 
 
 if __name__ == "__main__":
-    check.find_entries, check.analyse = entries, analyse
+    survey.find_entries, task.analyse = entries, analyse
     main()

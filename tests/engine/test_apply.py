@@ -3,9 +3,8 @@ from itertools import count
 
 import pytest
 
-from autofix_backward.engine import check
 from autofix_backward.engine.apply import Choice, Repairs, best_fix, certain_fix
-from autofix_backward.engine.check import Checker
+from autofix_backward.engine.check import Checker, survey, task
 from autofix_backward.findings import Step
 from autofix_backward.project.discovery import Files
 from autofix_backward.project.settings import Settings
@@ -27,8 +26,8 @@ class Bench:
             report = marked.analyse(project, path, replacements=table, **options)
             return replace(report, findings=tuple(distort(report.findings)))
 
-        self.monkeypatch.setattr(check, "find_entries", marked.entries)
-        self.monkeypatch.setattr(check, "analyse", analyse)
+        self.monkeypatch.setattr(survey, "find_entries", marked.entries)
+        self.monkeypatch.setattr(task, "analyse", analyse)
         self.file = file = File(self.folder, "a.py", code)
         checker = Checker(Settings(self.folder))
         return Repairs.start(

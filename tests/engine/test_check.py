@@ -1,7 +1,7 @@
 import pytest
 
-from autofix_backward.engine import check
-from autofix_backward.engine.check import PARSE_ALL_SIZE, Checker
+from autofix_backward.engine.check import Checker, task
+from autofix_backward.engine.check.survey import PARSE_ALL_SIZE
 from autofix_backward.project.discovery import discover
 from autofix_backward.project.settings import Settings
 from autofix_backward.project.source import Source, SourceError
@@ -91,14 +91,14 @@ def test_a_large_tree_parses_only_what_is_named_or_needed(tmp_path):
 
 
 def test_an_internal_error_names_the_file_and_the_run_goes_on(tmp_path, monkeypatch):
-    analyse = check.analyse
+    analyse = task.analyse
 
     def fragile(project, path, **options):
         if path.name == "a.py":
             raise KeyError("two\nlines")
         return analyse(project, path, **options)
 
-    monkeypatch.setattr(check, "analyse", fragile)
+    monkeypatch.setattr(task, "analyse", fragile)
     run = Run(write_tree(tmp_path, {"a.py": FAULTY, "b.py": FAULTY}))
     [(name, message)] = run.errors
     assert name == "a.py" and "KeyError" in message and "please report" in message
