@@ -13,7 +13,7 @@ from autofix_backward.project.source import Source
 from autofix_backward.queries.history import History
 from autofix_backward.queries.places import locate
 from autofix_backward.queries.reuse import ReuseEvidence
-from autofix_codemods.plans import Anchor, Insert, Plan
+from autofix_codemods.plans import Anchor, Insert, Plan, Repeat
 
 _JUMPS = ast.Return | ast.Break | ast.Continue | ast.Raise
 
@@ -36,6 +36,9 @@ class InsertionPoint(NamedTuple):
 
     def inserting(self, text: str, each: tuple[str, str] | None = None) -> tuple[Source, Plan]:
         return self.execution.source, Insert(self.anchor, text, each)
+
+    def repeating(self, statement: Execution, *, move: bool = False) -> tuple[Source, Plan]:
+        return statement.source, Repeat(locate(statement).range, self.anchor, move)
 
 
 def siblings(evidence: ReuseEvidence, execution: Execution) -> list[Execution]:
@@ -66,11 +69,11 @@ def is_conditional(backward: Backward) -> bool:
 
 def after_update(evidence: ReuseEvidence, until: int) -> Iterator[InsertionPoint]:
     """After the earlier backward and the optimizer calls that follow it, and before that time."""
-    chores = [each.time for each in (*evidence.between(Update), *evidence.between(Zeroing))]
+    calls = [each.time for each in (*evidence.between(Update), *evidence.between(Zeroing))]
     for execution in _around_backward(evidence):
         block = [each for each in siblings(evidence, execution) if each.end < until]
-        busy = [each for each in block if any(map(each.covers, chores))]
-        last = busy[-1] if busy and not isinstance(busy[-1].syntax, _JUMPS) else execution
+        calling = [each for each in block if any(map(each.covers, calls))]
+        last = calling[-1] if calling and not isinstance(calling[-1].syntax, _JUMPS) else execution
         if last.end < until:
             yield InsertionPoint(last, "after")
 

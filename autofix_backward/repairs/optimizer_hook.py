@@ -23,7 +23,7 @@ from autofix_backward.queries.places import Location
 from autofix_backward.repairs.obligations import make_fix
 from autofix_backward.repairs.repair import Obligation
 from autofix_codemods.config_literals import Code
-from autofix_codemods.optimizer_hook import Plan, move_hook
+from autofix_codemods.optimizer_hook import HookMove, move_hook
 from autofix_codemods.plans import Declined
 
 
@@ -55,14 +55,14 @@ def repairs(
             _obligations(config, clash, heirs),
         )
 
-    rivals = ", ".join(
+    conflicts = ", ".join(
         f"`{key}`" for key in moved if not _same(moved[key], current.get(key, moved[key]))
     )
-    if not rivals:
+    if not conflicts:
         return (fix(moved | current, ""),)
     return (
-        fix(current | moved, f", with the custom hook's {rivals}"),
-        fix(moved | current, f", with the default hook's {rivals}"),
+        fix(current | moved, f", with the custom hook's {conflicts}"),
+        fix(moved | current, f", with the default hook's {conflicts}"),
     )
 
 
@@ -94,10 +94,10 @@ def _arguments(hook: Setting | None) -> dict[str, Setting]:
     }
 
 
-def _outline(value: Setting) -> object:
+def _comparable(value: Setting) -> object:
     """Equal for values that are equal, or computed alike."""
     if value.entries is not None:
-        return {key: _outline(entry) for key, entry in value.entries.items()}
+        return {key: _comparable(entry) for key, entry in value.entries.items()}
     try:
         return value.literal()
     except ValueError:
@@ -105,7 +105,7 @@ def _outline(value: Setting) -> object:
 
 
 def _same(one: Setting, other: Setting) -> bool:
-    return _outline(one) == _outline(other)
+    return _comparable(one) == _comparable(other)
 
 
 def _plan(
@@ -114,7 +114,7 @@ def _plan(
     name: str,
     arguments: Mapping[str, Setting],
     unset_fp16: bool,
-) -> Plan:
+) -> HookMove:
     present = (clash.first and clash.first.entries) or {}
     inherited = config.inherited.get("optimizer_config")
     below = (inherited and inherited.entries) or {}
@@ -124,7 +124,7 @@ def _plan(
     for key, value in arguments.items():
         if key in present and _same(value, present[key]):
             continue
-        if key in below and value.entries is not None and _resists(below[key], value, config):
+        if key in below and value.entries is not None and _needs_delete(below[key], value, config):
             entries[key] = {"_delete_": True} | {
                 k: _copy(v, config) for k, v in value.entries.items()
             }
@@ -134,7 +134,7 @@ def _plan(
     hooks = hooks_in(config.merged)
     index = next(index for index, hook in enumerate(hooks) if hook is clash.second)
     others = [] if "custom_hooks" in config.local else hooks[:index] + hooks[index + 1 :]
-    return Plan(
+    return HookMove(
         index=index,
         inherited_hooks=[_copy(hook, config) for hook in others],
         entries=entries,
@@ -143,7 +143,7 @@ def _plan(
     )
 
 
-def _resists(inherited: Setting, value: Setting, config: Config) -> bool:
+def _needs_delete(inherited: Setting, value: Setting, config: Config) -> bool:
     """Whether mmcv would refuse this dict over the inherited value, or mix the two."""
     own = config.local.get("optimizer_config")
     if own and own.entries and "_delete_" in own.entries and own.entries["_delete_"].content:
@@ -164,7 +164,7 @@ def _copy(value: Setting, config: Config) -> object:
 
 
 def _edits(
-    project: Project, config: Config, plan: Plan, arguments: Mapping[str, Setting]
+    project: Project, config: Config, plan: HookMove, arguments: Mapping[str, Setting]
 ) -> tuple[Edit, ...]:
     path = config.source.path
     changes = move_hook(config.source.code, config.source.tree, plan)

@@ -9,11 +9,11 @@ from autofix_backward.queries.mistakes import sharing
 from autofix_backward.queries.reuse import ReuseEvidence
 from autofix_backward.queries.values import roles
 from autofix_backward.queries.values.same_forward import comparison
-from autofix_backward.repairs.backwards import reorder, retain, twice
+from autofix_backward.repairs.backwards import reorder, together
 from autofix_backward.repairs.cuts import constant
 from autofix_backward.repairs.forwards import caches, recompute
 from autofix_backward.repairs.forwards.recompute import Recomputation
-from autofix_backward.repairs.repair import Obligation, Repair, unproved
+from autofix_backward.repairs.repair import Repair, unproved
 from autofix_codemods.plans import Repeat
 
 _CURRENT = "the gradient is that of the current weights"
@@ -32,7 +32,7 @@ def _repairs(
             title,
             effect,
             plans,
-            [*obligations, twice.counts_once(evidence), retain.all_train(evidence)],
+            [*obligations, together.counts_once(evidence), together.all_train(evidence)],
         )
 
 
@@ -68,7 +68,7 @@ def meanings(evidence: ReuseEvidence, fresh: Iterator[Repair]) -> list[Iterator[
     is_copy = roles.is_overwritten(evidence)
     if not (compared.may_be_fixed or guides or is_copy):
         return [fresh]
-    both = [following(evidence, fresh), constants(evidence, is_shown=False)]
+    both = [following(evidence, fresh), constant.references(evidence, is_shown=False)]
     is_target = not compared.may_be_fixed and any(map(roles.is_a_target_at, guides))
     # Computed again from the same inputs, it would only be compared with itself.
     return both[::-1] if compared.has_same_inputs or is_target or (is_copy and guides) else both
@@ -79,22 +79,13 @@ def following(evidence: ReuseEvidence, repairs: Iterable[Repair]) -> Iterator[Re
     return (repair.owing(follows) for repair in repairs)
 
 
-def constants(evidence: ReuseEvidence, is_shown: bool) -> Iterator[Repair]:
-    meaning = "it stays the old weights' result, and no gradient passes through it"
-    stays = Obligation(is_shown, f"{evidence.name} is meant to stay the result of the old weights")
-    return (each.owing(stays) for each in constant.repairs(evidence, meaning, is_reference=True))
-
-
 def after_the_update(evidence: ReuseEvidence) -> Iterator[Repair]:
     for how, plans, obligations in recompute.below_the_update(evidence):
         if how == "move":
-            title, effect = f"move {evidence.made_at.quoted} below the update", _CURRENT
+            title, effect = f"move {evidence.made_at.quoted} below the update", ""
         else:
-            title, effect = (
-                f"compute {evidence.name} again after the update",
-                _CURRENT + _SIDE_EFFECTS,
-            )
-        yield Repair(title, effect, plans, obligations)
+            title, effect = f"compute {evidence.name} again after the update", _SIDE_EFFECTS
+        yield Repair(title, _CURRENT + effect, plans, obligations)
 
 
 def is_cached(evidence: ReuseEvidence) -> bool:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import ast
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from autofix_backward.facts.executions import Execution
 from autofix_backward.facts.graph import Backward, Node
 from autofix_backward.project.source import Source
 from autofix_backward.queries.places import Location, locate
-from autofix_codemods.plans import Cut, Delete, Keyword, Plan, Replace, Shape
+from autofix_codemods.plans import Cut, Delete, Enclose, Keyword, Plan, Replace, Shape
 
 Plans = list[tuple[Source, Plan]]
 Ignores = Callable[[Backward, Node], bool]
@@ -31,6 +32,24 @@ def cut_at(place: Location, shape: Shape) -> tuple[Source, Plan]:
     return place.source, Cut(place.range, shape)
 
 
+def under_no_grad(first: Location, last: Location) -> tuple[Source, Plan]:
+    return first.source, Enclose(first.range, last.range, "torch.no_grad()")
+
+
+def spliced(whole: Location, parts: Mapping[ast.expr, str]) -> str:
+    """Its text, with new texts for these parts of it."""
+    (done, end), text, pieces = whole.range, whole.source.text, []
+    for part in sorted(parts, key=lambda each: (each.lineno, each.col_offset)):
+        start, stop = Location(whole.source, part).range
+        pieces += [text[done:start], parts[part]]
+        done = stop
+    return "".join([*pieces, text[done:end]])
+
+
+def listing(names: Iterable[str]) -> str:
+    return " and ".join(f"`{name}`" for name in names)
+
+
 class Obligation(NamedTuple):
     """Something that must hold for a repair to keep what the author meant."""
 
@@ -38,8 +57,16 @@ class Obligation(NamedTuple):
     claim: str  # Completes "check that ...", in the user's own names.
 
 
+Draft = tuple[Plans, list[Obligation]]  # A repair that has no title yet.
+
+
 def unproved(claim: str) -> Obligation:
     return Obligation(False, claim)
+
+
+def proved_unless(claims: Iterable[str], everything: str) -> list[Obligation]:
+    """What is left to check; or, if nothing is, that `everything` is proved."""
+    return [*map(unproved, claims)] or [Obligation(True, everything)]
 
 
 def none_of(found: Sequence[Location], otherwise: str, claim: str) -> Obligation:

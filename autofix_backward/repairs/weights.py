@@ -32,13 +32,13 @@ def untrained(evidence: ReuseEvidence) -> Obligation:
         is_read = any(x.leaf in evidence.leaves for x in evidence.history.events(GradientRead))
         if is_read or not _is_cleared_first(evidence, until):
             return unproved(f"nothing needs the gradient that passes through {evidence.name}")
-    if watcher := next(_watchers(evidence, until), None):
-        claim = f"{watcher.quoted} does not need the gradient that passes through {evidence.name}"
+    if observer := next(_observers(evidence, until), None):
+        claim = f"{observer.quoted} does not need the gradient that passes through {evidence.name}"
         return unproved(claim)
     return _untouched(evidence, until)
 
 
-def _watchers(evidence: ReuseEvidence, until: int) -> Iterator[Location]:
+def _observers(evidence: ReuseEvidence, until: int) -> Iterator[Location]:
     """The calls that may take up their gradient without a read of `.grad`."""
     run = evidence.run
     for each in run.trace.clippings:  # One norm scales all the gradients that it is given.
@@ -76,11 +76,10 @@ def _untouched(evidence: ReuseEvidence, until: int) -> Obligation:
         return unproved(claim)
     for step in steps:
         if step.leaves is None:
-            place = locate(step.execution, step.site).quoted
-            return unproved(f"{place} does not update the weights behind {evidence.name}")
+            return _does_not_update(evidence, step)
     if any(_updates_in_step(evidence, path, leaves) for path in evidence.paths if path is not run):
         return unproved(f"{claim}, whatever the options")
-    if written := next(_blind_writes(run, since, until), None):
+    if written := next(_untracked_writes(run, since, until), None):
         return unproved(f"{written.quoted} does not change the weights behind {evidence.name}")
     models = {node.site for node in run.trace.nodes if node.callee}
     models &= {node.site for node in (*behind, *evidence.graph)}
@@ -88,12 +87,16 @@ def _untouched(evidence: ReuseEvidence, until: int) -> Obligation:
         # What is given them earlier, and is kept, may update them later.
         is_in_time = gap.time < until and (gap.time > since or not gap.is_for_effect)
         if is_in_time and gap.site not in models and _reaches(run, gap, leaves):
-            place = locate(gap.execution, gap.site).quoted
-            return unproved(f"{place} does not update the weights behind {evidence.name}")
+            return _does_not_update(evidence, gap)
     return Obligation(True, claim)
 
 
-def _blind_writes(run: Run, since: int, until: int) -> Iterator[Location]:
+def _does_not_update(evidence: ReuseEvidence, call: Update | Gap) -> Obligation:
+    place = locate(call.execution, call.site).quoted
+    return unproved(f"{place} does not update the weights behind {evidence.name}")
+
+
+def _untracked_writes(run: Run, since: int, until: int) -> Iterator[Location]:
     """Those out of autograd's sight, to what may be a weight under another name."""
     for place, execution, written in overwrites.between(run, since, until):
         if isinstance(written, Unknown) and not written.node:

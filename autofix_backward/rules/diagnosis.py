@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple, TypeVar, cast
 
 from autofix_backward.facts.executions import FOREVER, Execution
-from autofix_backward.facts.graph import Backward
+from autofix_backward.facts.graph import Backward, Node
 from autofix_backward.facts.observations import TorchError
 from autofix_backward.findings import KNOWN, Basis, Rule, Step
-from autofix_backward.queries.places import FileLine, Location
+from autofix_backward.queries.places import FileLine, Location, place_of
+from autofix_backward.queries.premises import is_weak
 from autofix_backward.queries.run import Run
 from autofix_backward.repairs.repair import Obligation, Repair
 
@@ -24,6 +25,10 @@ class Program:
         self.tries_weak = tries_weak  # A crash backs weak assumptions.
         self.found: list[Diagnosis] = []  # By the rules that have had their turn.
         self._answers: dict[object, object] = {}
+
+    def backs(self, basis: Basis) -> bool:
+        """Whether a finding may rest on these assumptions."""
+        return self.tries_weak or not is_weak(basis)
 
     def once(self, query: Callable[[Program], _Answer]) -> _Answer:
         """For a costly query that several rules ask."""
@@ -47,6 +52,7 @@ class Diagnosis(NamedTuple):
     # Without any, the line of `where` does.
     marks: frozenset[tuple[FileLine, FileLine]] = frozenset()
     backwards: Sequence[Backward] = ()  # The earlier ones, then the one that goes wrong.
+    shared: Collection[Node] = ()  # Of a reuse: the part of the graph that both reach.
     raises: bool = False
     error: TorchError | None = None  # The one that it explains. A reuse needs none: it has two.
     raised_in: Execution | None = None  # The statement that raises, unless it is a backward's.
@@ -63,7 +69,29 @@ def by_mistake(found: Sequence[Diagnosis]) -> list[list[Diagnosis]]:
             groups.append([each])
         else:
             group.append(each)
+    hoisted = [group for group in groups if group[0].rule.name == "hoisted-graph"]
+    for stale in [group for group in groups if group[0].rule.name == "stale-forward"]:
+        if hoisted and (cause := _hoisted_with(stale[0], hoisted)):
+            cause += stale
+            groups = [group for group in groups if group is not stale]
     return groups
+
+
+def _hoisted_with(stale: Diagnosis, hoisted: Sequence[list[Diagnosis]]) -> list[Diagnosis] | None:
+    """The hoisted graph of the same backward that an old forward is a part of.
+
+    It lies behind hoisted values, and another backward has freed it; or one call has made both.
+    """
+    *_, earlier, backward = (each.place for each in stale.backwards)
+    own = set(map(place_of, stale.shared))
+    behind = {place_of(node) for group in hoisted for each in group for node in each.shared}
+    for group in hoisted:
+        is_as_certain = group[0].raises >= stale.raises and len(group[0].basis) <= len(stale.basis)
+        for each in (x for x in group if is_as_certain and x.backwards[-1].place == backward):
+            is_behind = own <= behind and not own.isdisjoint(map(place_of, each.shared))
+            if is_behind or (earlier == backward and each.marks & stale.marks):
+                return group
+    return None
 
 
 def _is_same_mistake(first: Diagnosis, second: Diagnosis) -> bool:

@@ -18,7 +18,7 @@ from autofix_codemods.statements import DeleteStatement, Entry, InsertStatements
 
 
 @dataclass(frozen=True)
-class Plan:
+class HookMove:
     """Values are plain data, with `Code` at any depth."""
 
     index: int  # Of the hook in `custom_hooks`.
@@ -33,13 +33,13 @@ class _Assignment(NamedTuple):
     value: ast.expr
 
 
-def move_hook(code: str, tree: ast.Module, plan: Plan) -> list[Change]:
+def move_hook(code: str, tree: ast.Module, plan: HookMove) -> list[Change]:
     """The sorted changes to the file's text."""
     source = Source(code, tree)
     return changes_of(source, _codemods(source, plan))
 
 
-def _codemods(source: Source, plan: Plan) -> Iterator[Codemod]:
+def _codemods(source: Source, plan: HookMove) -> Iterator[Codemod]:
     names = ("custom_hooks", "optimizer_config", "fp16", "_base_")
     hooks, config, fp16, _ = found = [_assignment(source, name) for name in names]
     last = max(filter(None, found), key=lambda each: source.range(each.statement))

@@ -44,9 +44,8 @@ class Each:
 
 @dataclass(frozen=True)
 class Named:
-    """A named tuple of like parts: `State(*(t.detach() for t in x))`, or `type(x)(*...)`."""
+    """A named tuple of like parts: `type(x)(*(t.detach() for t in x))`."""
 
-    constructor: str | None
     part: Shape
 
 

@@ -71,8 +71,8 @@ def cut_text(value: str, shape: Shape | None, taken: frozenset[str] = frozenset(
         case Each(kind, part):
             loop = _loop(value, part, taken)
             return f"[{loop}]" if kind == "list" else f"tuple({loop})"
-        case plans.Named(constructor, part):
-            return f"{constructor or f'type({value})'}(*({_loop(value, part, taken)}))"
+        case plans.Named(part):
+            return f"type({value})(*({_loop(value, part, taken)}))"
         case Fields(parts):
             cuts = [cut_text(f"{value}[{n}]", part, taken) for n, part in enumerate(parts)]
             return f"({', '.join(cuts)}{',' * (len(cuts) == 1)})"

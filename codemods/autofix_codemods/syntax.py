@@ -12,13 +12,13 @@ import libcst as cst
 from autofix_codemods.plans import Declined
 
 TOO_LONG = "a value is too long or too unusual to rewrite exactly"
-LONGEST = 10_000  # In characters that are not spaces. Deep code overflows libcst's parser.
+_LONGEST = 10_000  # In characters that are not spaces. Deep code overflows libcst's parser.
 _LONGEST_NEW = 2_000
 code_of = cst.Module([]).code_for_node
 _Expression = TypeVar("_Expression", bound=cst.BaseExpression)
 
 
-def parse_module(text: str, longest: int = LONGEST) -> cst.Module:
+def parse_module(text: str, longest: int = _LONGEST) -> cst.Module:
     if len("".join(text.split())) > longest:
         raise Declined(TOO_LONG)
     try:
@@ -35,7 +35,7 @@ def parse_abstract(text: str) -> ast.Module:
         raise Declined(f"`{text[:80]}` is not valid Python") from None
 
 
-def parse_statements(text: str, quote: str = "") -> list[cst.BaseStatement]:
+def _parse_statements(text: str, quote: str = "") -> list[cst.BaseStatement]:
     """Parses a plan's own text. With `quote`, its string literals take that."""
     parse_abstract(text)
     module = parse_module(text, _LONGEST_NEW)
@@ -45,18 +45,18 @@ def parse_statements(text: str, quote: str = "") -> list[cst.BaseStatement]:
 
 
 def parse_statement(text: str, quote: str = "") -> cst.SimpleStatementLine:
-    match parse_statements(text.rstrip(), quote):
+    match _parse_statements(text.rstrip(), quote):
         case [cst.SimpleStatementLine([_]) as line]:
             return line
     raise Declined(f"`{text[:80]}` is not one simple statement")
 
 
 def under(header: str, body: cst.IndentedBlock, quote: str = "") -> cst.BaseStatement:
-    return parse_statements(f"{header}: pass", quote)[0].with_changes(body=body)
+    return _parse_statements(f"{header}: pass", quote)[0].with_changes(body=body)
 
 
 def parse_expression(text: str, quote: str = "") -> cst.BaseExpression:
-    match parse_statements(text, quote):
+    match _parse_statements(text, quote):
         case [cst.SimpleStatementLine([cst.Expr(value)])] if not text.startswith("*"):
             return value
     raise Declined(f"`{text[:80]}` is not an expression")

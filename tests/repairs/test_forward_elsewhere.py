@@ -116,6 +116,26 @@ def test_a_transform_of_the_model_only_computes():
     )
 
 
+def test_a_helper_that_logs_the_result_after_its_backward_gets_no_new_one():
+    MODEL.advises(
+        """
+        def apply_and_log(out, penalty, y):
+            opt.zero_grad()
+            (mse_loss(out, y) + penalty).backward()
+            opt.step()
+            print(out.mean().item())
+
+        for x, y in batches:
+            out = model(x)
+            opt.zero_grad()
+            out.exp().mean().backward()
+            opt.step()
+            penalty = out.square().mean()  # AB003
+            apply_and_log(out, penalty, y)
+        """
+    )
+
+
 ANOTHER_WAY = """\
     def other(self, x):
         h = trunk(x)
@@ -135,6 +155,9 @@ ANOTHER_WAY = """\
         (MODEL, PASSED, "        fit(", "        features = features * 2\n        fit("),
         (MODEL, PASSED, "opt.step()\n", "opt.step()\n    return vectors\n"),
         (MODEL, PASSED, "features, h)\n", "features, h)\n        fit(network, features, -h)\n"),
+        (MODEL, PASSED, "features, h)\n", "features, h)\n        print(h.mean().item())\n"),
+        (MODEL, PASSED, "fit(network, features, h)", "print(fit(network, features, h), h)"),
+        (MODEL, PASSED, "\nmain(model)", "    return h\n\nmain(model)"),
         (HEADS, LOSSES, "    def apply(", ANOTHER_WAY),
         (HEADS, LOSSES, "    task.apply()", "    print(task.second.item())\n    task.apply()"),
     ],

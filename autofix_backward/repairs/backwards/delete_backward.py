@@ -25,7 +25,6 @@ from autofix_backward.repairs.repair import (
     with_keyword,
 )
 from autofix_backward.syntax.calls import callee
-from autofix_codemods.plans import Repeat
 
 _RETAINS, _CREATES, _CLIP = "retain_graph=True", "create_graph=True", "gradient_clip_val"
 _ONLY_HERE = "make this call only where nothing else differentiates the loss: some runs may need it"
@@ -88,7 +87,7 @@ class Deletion:
         return None in self._others
 
     @cached_property
-    def _chores(self) -> list[Execution]:
+    def _optimizer_calls(self) -> list[Execution]:
         """The author's own steps and zeroings of the optimizer that the framework steps."""
         history, frame = self._run.history, self.needless.execution.frame
         if not is_automatic(self.kept):
@@ -108,30 +107,29 @@ class Deletion:
     @cached_property
     def _users(self) -> list[GradientAccess]:
         """What may depend on the needless call's gradients, on any path."""
-        chores = set(walk([each.syntax for each in self._chores]))
+        removed = set(walk([each.syntax for each in self._optimizer_calls]))
         found: dict[ast.expr, GradientAccess] = {}
         pairs = duplicates.pairs(self._paths, self.needless)
         for run, own, other in [(self._run, self.needless, self.kept), *pairs]:
             first, last = sorted((own, other or own), key=lambda each: each.time)
-            for touch in gradients.between(run, first, last):
-                name = callee(touch.syntax)
+            for access in gradients.between(run, first, last):
                 # What comes before a later duplicate keeps the gradients that it had.
-                only_reads = isinstance(touch.syntax, ast.Attribute) and not _is_written(touch)
-                is_spared = only_reads or gradients.is_clip(self._paths, touch.syntax)
-                if touch.syntax not in chores:
-                    if name != "zero_grad" if own is first else not is_spared:
-                        found.setdefault(touch.syntax, touch)
+                only_reads = isinstance(access.syntax, ast.Attribute) and not _is_written(access)
+                is_spared = only_reads or gradients.is_clip(self._paths, access.syntax)
+                depends = callee(access.syntax) != "zero_grad" if own is first else not is_spared
+                if depends and access.syntax not in removed:
+                    found.setdefault(access.syntax, access)
         return list(found.values())
 
-    def _is_known_use(self, touch: GradientAccess) -> bool:
+    def _is_known_use(self, access: GradientAccess) -> bool:
         steps = {each.site for run in self._paths for each in run.history.events(Update)}
-        is_clip = gradients.is_clip(self._paths, touch.syntax)
-        return not callee(touch.syntax) or is_clip or touch.syntax in steps
+        is_clip = gradients.is_clip(self._paths, access.syntax)
+        return not callee(access.syntax) or is_clip or access.syntax in steps
 
     def _repair(self, extra: str, plans: Plans, owed: Sequence[Obligation]) -> Repair:
         needless, kept, paths = self.needless, self.kept, self._paths
-        removed = [needless.execution, *self._chores, *self._left_unused()]
-        names = sorted({f"`{callee(each.expression)}()`" for each in self._chores})
+        removed = [needless.execution, *self._optimizer_calls, *self._left_unused()]
+        names = sorted({f"`{callee(each.expression)}()`" for each in self._optimizer_calls})
         title = "remove this call" + (f", with its {' and '.join(names)}" if names else "")
         others = [kept, *filter(None, self._others)]
         caller = next(duplicates.unseen_callers(paths, needless, kept), None)
@@ -159,7 +157,7 @@ class Deletion:
                 Obligation(not hooks, "nothing needs what a hook records during this call"),
             ],
             # Without the author's own step, the steps are counted differently.
-            lambda backward, _: backward.site is needless.site or bool(self._chores),
+            lambda backward, _: backward.site is needless.site or bool(self._optimizer_calls),
         )
 
     def _keeps_its_weight(self) -> bool:
@@ -171,17 +169,20 @@ class Deletion:
 
     def _left_unused(self) -> Iterator[Execution]:
         """`optimizer = self.optimizers()`, once its step is gone."""
-        frame, chores = self.needless.execution.frame, {each.syntax for each in self._chores}
-        for execution in self._run.trace.executions if chores else ():
+        frame, removed = (
+            self.needless.execution.frame,
+            {each.syntax for each in self._optimizer_calls},
+        )
+        for execution in self._run.trace.executions if removed else ():
             match execution.syntax:
                 case ast.Assign([ast.Name(name)], ast.Call(ast.Attribute(_, "optimizers"))):
                     if execution.frame is frame:
                         reads = flow_in(frame).reads_after(execution.syntax, name)
-                        if reads and all(statement in chores for statement, _ in reads):
+                        if reads and all(statement in removed for statement, _ in reads):
                             yield execution
 
-    def _is_beside(self, touch: GradientAccess) -> bool:
-        return touch.execution.frame is self.needless.execution.frame
+    def _is_beside(self, access: GradientAccess) -> bool:
+        return access.execution.frame is self.needless.execution.frame
 
     def as_derivative(self, is_term: bool) -> Iterator[Repair]:
         """For a call that is made only for an input's gradient."""
@@ -233,13 +234,15 @@ class Deletion:
             return
         if not self._is_beside(clip) or not isinstance(clip.execution.syntax, ast.Expr):
             return
-        statement = locate(clip.execution).range
         if not is_automatic(kept):
             if blocks.statements_from(clip.execution, kept.execution) and blocks.stands_alone(kept):
-                move = Repeat(statement, InsertionPoint(kept.execution, "after").anchor, move=True)
+                move = InsertionPoint(kept.execution, "after").repeating(clip.execution, move=True)
                 unscaled = unproved("the gradients are unscaled before they are clipped")
-                yield self._repair(", and clip after the other", [(self._source, move)], [unscaled])
-            return
+                yield self._repair(", and clip after the other", [move], [unscaled])
+        elif kept.framework == "Lightning":
+            yield from self._clipping_by_the_trainer(clip)
+
+    def _clipping_by_the_trainer(self, clip: GradientAccess) -> Iterator[Repair]:
         trainers = {call: x for x, call, _ in self._run.trace.calls if callee(call) == "Trainer"}
         match clip.syntax, list(trainers.items()):
             case ast.Call(_, [ast.Call(ast.Attribute(model, "parameters")), *rest], named), [
@@ -247,7 +250,7 @@ class Deletion:
             ]:
                 limits = [*rest, *(x.value if x.arg == "max_norm" else x for x in named)]
                 is_set = any(not x.arg or x.arg.startswith("gradient_clip") for x in call.keywords)
-                if kept.framework != "Lightning" or is_set or len(limits) != 1:
+                if is_set or len(limits) != 1:
                     return
                 norms = [each.site for each in self._run.trace.clippings if each.by_norm]
                 if isinstance(limits[0], ast.Constant) and clip.syntax in norms:
@@ -269,15 +272,15 @@ class Deletion:
         return sum(callee(call) == "fit" for call in self._run.history.callees) == 1
 
 
-def _is_written(touch: GradientAccess) -> bool:
+def _is_written(access: GradientAccess) -> bool:
     """`p.grad = None`, `p.grad *= 2` or `p.grad.data.zero_()`"""
     written = [
         each
-        for each in ast.walk(touch.execution.syntax)
+        for each in ast.walk(access.execution.syntax)
         if isinstance(each, ast.Attribute | ast.Subscript)
         and (not isinstance(each.ctx, ast.Load) or getattr(each, "attr", "").endswith("_"))
     ]
-    return any(_is_part_of(touch.syntax, each) for each in written)
+    return any(_is_part_of(access.syntax, each) for each in written)
 
 
 def _is_part_of(inner: ast.expr, outer: ast.expr) -> bool:

@@ -6,14 +6,13 @@ import ast
 from collections.abc import Sequence
 
 from autofix_backward.facts.events import Segment
-from autofix_backward.facts.graph import Backward
+from autofix_backward.facts.graph import Backward, Tensor
 from autofix_backward.facts.scopes import Scope
 from autofix_backward.queries.derivatives import other_uses
 from autofix_backward.queries.mistakes.retention import FLAG
 from autofix_backward.queries.places import keyword, locate
 from autofix_backward.queries.reuse import ReuseEvidence, backward_location
 from autofix_backward.queries.run import Run
-from autofix_backward.repairs.backwards import retain
 from autofix_backward.repairs.repair import (
     Obligation,
     Plans,
@@ -23,8 +22,9 @@ from autofix_backward.repairs.repair import (
     unproved,
     with_keyword,
 )
+from autofix_backward.syntax.calls import callee, keyword_value
 
-REENTRANT = "use_reentrant"
+CREATE, REENTRANT = "create_graph", "use_reentrant"
 
 
 def without_retain(backward: Backward) -> Plans:
@@ -34,10 +34,10 @@ def without_retain(backward: Backward) -> Plans:
 def with_create_graph(evidence: ReuseEvidence) -> Plans:
     """An explicit `retain_graph=False` would still free the graph."""
     earlier, call = evidence.earlier, backward_location(evidence.earlier)
-    plans = retain.set_flag(evidence.run, earlier, retain.CREATE, "True")
-    if plans and keyword(earlier.site, retain.RETAIN):
-        plans.append(with_keyword(call, retain.RETAIN, None))
-    elif plans and (flag := retain.flag_of(evidence.run, earlier, retain.RETAIN)):
+    plans = set_flag(evidence.run, earlier, CREATE, "True")
+    if plans and keyword(earlier.site, FLAG):
+        plans.append(with_keyword(call, FLAG, None))
+    elif plans and (flag := _flag_of(evidence.run, earlier, FLAG)):
         if getattr(flag, "value", True) is not None:
             plans.append(replacing(locate(earlier.execution, flag), "True"))
     return plans
@@ -71,3 +71,26 @@ def _keeps_nothing(run: Run, segments: Sequence[Segment]) -> Obligation:
                 kept = locate(store.execution, store.target).quoted
                 return unproved(f"what reads {kept} accepts a tensor that requires grad")
     return Obligation(True, "the segments store no tensor")
+
+
+def set_flag(run: Run, backward: Backward, name: str, value: str) -> Plans:
+    """Nothing where the call takes no such flag, or may be given it by a `*`."""
+    call, place = backward.site, backward_location(backward)
+    if not isinstance(call, ast.Call) or any(isinstance(x, ast.Starred) for x in call.args):
+        return []
+    if backward.framework and not callee(call).endswith("backward"):
+        return []
+    if given := _flag_of(run, backward, name):
+        return [replacing(locate(backward.execution, given), value)]
+    return [with_keyword(place, name, value)]
+
+
+def _flag_of(run: Run, backward: Backward, name: str) -> ast.expr | None:
+    """The argument, given by name or by position."""
+    if named := keyword_value(backward.site, name):
+        return named
+    targets = (target for _, call, target in run.trace.calls if call is backward.site)
+    is_method = not backward.framework and isinstance(next(targets, None), Tensor)
+    position = (3 if backward.returns else 1 if is_method else 2) + (name == CREATE)
+    args: list[ast.expr] = getattr(backward.site, "args", [])
+    return args[position] if position < len(args) else None

@@ -14,15 +14,15 @@ from autofix_backward.queries.effects import blocks
 from autofix_backward.queries.places import has_torch, locate, unused_name, walk
 from autofix_backward.queries.reuse import ReuseEvidence, entries
 from autofix_backward.repairs import weights
-from autofix_backward.repairs.backwards import retain, sum_losses
+from autofix_backward.repairs.backwards import together
 from autofix_backward.repairs.insertion import InsertionPoint
-from autofix_backward.repairs.repair import Obligation, Repair, replacing
+from autofix_backward.repairs.repair import Obligation, Repair, listing, replacing
 
 
 def loop_of(evidence: ReuseEvidence) -> Execution | None:
     """A loop that only gathers gradients, and runs the same weights on new data in each pass."""
-    loop = sum_losses.loop_of(evidence)
-    if loop is None or loop.covers(evidence.origin.time) or not sum_losses.are_alone(evidence):
+    loop = together.loop_of(evidence)
+    if loop is None or loop.covers(evidence.origin.time) or not together.are_alone(evidence):
         return None
     if any(each.returns or each.inputs is not None for each in evidence.backwards):
         return None
@@ -53,12 +53,12 @@ def repairs(evidence: ReuseEvidence, loop: Execution) -> Iterator[Repair]:
     above = InsertionPoint(loop, "before")
     plans = [above.inserting(f"{copies[x]} = {x}.detach().requires_grad_()") for x in names]
     plans += [replacing(locate(loop, each), copies[each.id]) for each in reads]
-    slopes = ", ".join(f"{copy}.grad" for copy in copies.values())
-    call = f"{names[0]}.backward({slopes})"
+    gradients = ", ".join(f"{copy}.grad" for copy in copies.values())
+    call = f"{names[0]}.backward({gradients})"
     if names[1:]:
-        call = f"torch.autograd.backward([{', '.join(names)}], [{slopes}])"
+        call = f"torch.autograd.backward([{', '.join(names)}], [{gradients}])"
     plans.append(InsertionPoint(loop, "after").inserting(call))
-    shown = " and ".join(f"`{name}`" for name in names)
+    shown = listing(names)
     needed = [each.execution for each in evidence.backwards]
     needed += [each.execution for each in loads if each.execution is not loop]
     statements = (blocks.statement_in(loop.frame, each) for each in needed)
@@ -73,10 +73,10 @@ def repairs(evidence: ReuseEvidence, loop: Execution) -> Iterator[Repair]:
                 f"the loop always gives {shown} a gradient, and runs to its end",
             ),
             Obligation(_always_have_graphs(evidence, loop, names), f"{shown} always requires grad"),
-            sum_losses.leaves_gradients_alone(evidence, loop.start, loop.end),
-            sum_losses.is_linear(evidence),
+            together.leaves_gradients_alone(evidence, loop.start, loop.end),
+            together.has_no_hooks(evidence),
             weights.unchanged(evidence),
-            retain.keeps_what_is_saved(evidence),
+            together.keeps_what_is_saved(evidence),
         ],
         lambda each, node: each.site is evidence.backward.site and _is_shared(evidence, loop, node),
     )

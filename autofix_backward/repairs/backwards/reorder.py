@@ -9,11 +9,12 @@ from autofix_backward.facts.events import Event, Update, Zeroing
 from autofix_backward.facts.executions import Execution
 from autofix_backward.facts.graph import Backward, Leaf
 from autofix_backward.queries.effects import blocks, gradients
+from autofix_backward.queries.mistakes.retention import FLAG
 from autofix_backward.queries.places import Location, locate
 from autofix_backward.queries.reuse import ReuseEvidence, backward_location
-from autofix_backward.repairs.backwards import retain, sum_losses, twice
+from autofix_backward.repairs.backwards import flags, together
 from autofix_backward.repairs.insertion import InsertionPoint
-from autofix_backward.repairs.repair import Obligation, Plans, Repair, none_of
+from autofix_backward.repairs.repair import Obligation, Repair, none_of
 from autofix_backward.syntax.calls import callee
 from autofix_codemods.plans import Repeat, Replace
 
@@ -26,17 +27,17 @@ def repairs(evidence: ReuseEvidence) -> Iterator[Repair]:
     if not evidence.update or evidence.repeats or first.returns or second.returns:
         return
     executions = evidence.trace.executions
-    block = [v for v in executions if v.parent is first.execution.parent and v.is_statement]
+    block = [x for x in executions if x.parent is first.execution.parent and x.is_statement]
     if first.execution not in block or second.execution not in block:
         return
-    events = {v: [e for e in evidence.trace.events if v.covers(e.time)] for v in block}
+    events = {x: [e for e in evidence.trace.events if x.covers(e.time)] for x in block}
     start, end = block.index(first.execution), block.index(second.execution)
-    while start and _only(events[block[start - 1]], Zeroing):
+    while start and _are_all(events[block[start - 1]], Zeroing):
         start -= 1
     span = block[start : end + 1]
     inner = block[block.index(first.execution) + 1 : end]
-    steps = [each for each in inner if _only(events[each], Update)]
-    clears = [each for each in inner if _only(events[each], Zeroing)]
+    steps = [each for each in inner if _are_all(events[each], Update)]
+    clears = [each for each in inner if _are_all(events[each], Zeroing)]
     if not steps or any(events[each] for each in inner if each not in steps + clears):
         return
     updates = [event for each in steps for event in events[each]]
@@ -49,12 +50,14 @@ def repairs(evidence: ReuseEvidence) -> Iterator[Repair]:
     made = max(node.time for node in evidence.graph)
     if made < span[0].start:
         options.append(([*own, second.execution], InsertionPoint(span[0], "before"), second))
-    for moved, point, leader in options:
+    for moved, point, first_to_run in options:
         if _trains_the_same(evidence, moved, point):
-            yield from _repair(evidence, span, [*steps, *clears, *span[:1]], moved, point, leader)
+            yield from _repair(
+                evidence, span, [*steps, *clears, *span[:1]], moved, point, first_to_run
+            )
 
 
-def _only(events: Sequence[Event], kind: type[Update | Zeroing]) -> bool:
+def _are_all(events: Sequence[Event], kind: type[Update | Zeroing]) -> bool:
     return bool(events) and all(isinstance(e, kind) and e.leaves is not None for e in events)
 
 
@@ -110,28 +113,28 @@ def _applied(evidence: ReuseEvidence, events: Sequence[Event]) -> _Applied | Non
 def _repair(
     evidence: ReuseEvidence,
     span: list[Execution],
-    chores: Sequence[Execution],
+    optimizer_calls: Sequence[Execution],
     moved: Sequence[Execution],
     point: InsertionPoint,
-    leader: Backward,
+    first_to_run: Backward,
 ) -> Iterator[Repair]:
     code, source = blocks.statements_from(span[0], span[-1]), point.execution.source
-    if code is None or not all(callee(getattr(v.syntax, "value", v.syntax)) for v in moved):
+    if code is None or not all(callee(x.expression) for x in moved):
         return
-    plans: Plans = [(source, Repeat(locate(v).range, point.anchor, move=True)) for v in moved]
-    if not leader.retains and evidence.earlier in evidence.backwards:
-        call = backward_location(leader)
-        if leader.execution not in moved:
-            plans += retain.set_flag(evidence.run, leader, retain.RETAIN, "True")
+    plans = [point.repeating(each, move=True) for each in moved]
+    if not first_to_run.retains and evidence.earlier in evidence.backwards:
+        call = backward_location(first_to_run)
+        if first_to_run.execution not in moved:
+            plans += flags.set_flag(evidence.run, first_to_run, FLAG, "True")
         elif call.text.endswith("()"):
-            flagged = Replace(call.range, f"{call.text[:-1]}{retain.RETAIN}=True)")
-            move = Repeat(locate(leader.execution).range, point.anchor, True, (), (flagged,))
+            flagged = Replace(call.range, f"{call.text[:-1]}{FLAG}=True)")
+            move = Repeat(locate(first_to_run.execution).range, point.anchor, True, (), (flagged,))
             plans[-1] = source, move
-    plain = {getattr(each.syntax, "value", None) for each in chores}
+    plain = {each.expression for each in optimizer_calls}
     leaves = evidence.leaves_of(evidence.earlier, evidence.backward)
     found = gradients.touches(evidence.run, leaves, span[0].start, span[-1].end)
     others = [each.place for each in found if each.syntax not in plain]
-    settled = {each.syntax for each in chores} | {evidence.earlier.execution.syntax}
+    settled = {each.syntax for each in optimizer_calls} | {evidence.earlier.execution.syntax}
     ours = settled | {span[-1].syntax}
     others += [locate(x) for x in span if x.syntax not in ours and _may_read_weights(evidence, x)]
     others += [place for x in span if x.syntax not in settled for place in _unseen(evidence, x)]
@@ -143,8 +146,8 @@ def _repair(
         [
             Obligation(runs_through, "both backwards always run"),
             none_of(others, "the code in between", "does not depend on the order of the steps"),
-            sum_losses.is_linear(evidence),
-            twice.counts_once(evidence),
+            together.has_no_hooks(evidence),
+            together.counts_once(evidence),
         ],
         lambda backward, _: backward.site in (evidence.earlier.site, evidence.backward.site),
     )

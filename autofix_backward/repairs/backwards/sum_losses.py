@@ -4,62 +4,43 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import dropwhile, pairwise
 
 from autofix_backward.facts.executions import Execution
 from autofix_backward.facts.graph import Backward
 from autofix_backward.queries.effects import blocks, gradients, overwrites
+from autofix_backward.queries.mistakes.retention import FLAG
 from autofix_backward.queries.places import is_same, keyword, locate, unused_name, walk
 from autofix_backward.queries.reuse import ReuseEvidence, backward_location
-from autofix_backward.repairs.backwards.retain import all_train
+from autofix_backward.repairs.backwards import together
 from autofix_backward.repairs.insertion import InsertionPoint
-from autofix_backward.repairs.repair import Obligation, Plans, Repair, deleting, none_of, replacing
+from autofix_backward.repairs.repair import (
+    Draft,
+    Obligation,
+    Repair,
+    deleting,
+    replacing,
+    spliced,
+)
 from autofix_backward.syntax.calls import callee
 from autofix_codemods.plans import Insert
-
-_Written = tuple[Plans, list[Obligation]]
 
 
 def repairs(evidence: ReuseEvidence) -> Iterator[Repair]:
     """Only a sum that is proved: retaining the graph does the same, and asks for less."""
     group = evidence.backwards
-    if not are_alone(evidence) or not all(map(_objective, group)):
+    if not together.are_alone(evidence) or not all(map(_objective, group)):
         return
     if gradients.may_have_hooked(evidence.run, evidence.leaves, group[-1].time):
         return
     is_loop = len({each.site for each in group}) == 1
     plans, owed = _over_loop(evidence, group[0]) if is_loop else _in_block(evidence, group)
     meaning = "the gradients are the same as those of the separate calls"
-    repair = Repair("sum the losses, and call backward once", meaning, plans, owed)
-    if plans and (repair := repair.owing(is_linear(evidence), all_train(evidence))).is_proved:
-        yield repair
-
-
-def are_alone(evidence: ReuseEvidence) -> bool:
-    """In this run, nothing reads, clears or applies a gradient between the backwards."""
-    group, events = evidence.backwards, evidence.trace.events
-    return group == [each for each in events if group[0].time <= each.time <= group[-1].time]
-
-
-def is_linear(evidence: ReuseEvidence) -> Obligation:
-    """A hook that clips, say, does to a sum what it does not do to each term."""
-    custom = [locate(n.execution, n.site) for n in evidence.behind if n.operation == "function"]
-    found = gradients.hooks(evidence.paths) + custom
-    return none_of(found, "each hook", "may see one gradient in place of several")
-
-
-def leaves_gradients_alone(evidence: ReuseEvidence, since: int, until: int) -> Obligation:
-    touches = gradients.touches(evidence.run, evidence.leaves_of(*evidence.backwards), since, until)
-    otherwise = "the code between the backward calls"
-    return none_of([x.place for x in touches], otherwise, "neither reads nor changes a gradient")
-
-
-def loop_of(evidence: ReuseEvidence) -> Execution | None:
-    """The one `for` statement in whose passes all the backwards are."""
-    passes = (each.execution.innermost_pass for each in evidence.backwards)
-    loops = {each.parent if each else None for each in passes}
-    loop = loops.pop()
-    return loop if loop and not loops and isinstance(loop.syntax, ast.For) else None
+    if plans:
+        owed += [together.has_no_hooks(evidence), together.all_train(evidence)]
+        repair = Repair("sum the losses, and call backward once", meaning, plans, owed)
+        if repair.is_proved:
+            yield repair
 
 
 def _objective(backward: Backward) -> ast.expr | None:
@@ -69,7 +50,7 @@ def _objective(backward: Backward) -> ast.expr | None:
         return None
     if not blocks.stands_alone(backward) or backward.returns:
         return None
-    if any(each.arg != "retain_graph" for each in call.keywords):
+    if any(each.arg != FLAG for each in call.keywords):
         return None
     if backward.framework:
         return call.args[0] if len(call.args) == 1 else None
@@ -79,11 +60,11 @@ def _objective(backward: Backward) -> ast.expr | None:
     return None if call.args else receiver
 
 
-def _form(backward: Backward, objective: str) -> str:
+def _call_on(backward: Backward, objective: str) -> str:
     """The call's text with another objective."""
-    call, old = backward_location(backward), locate(backward.execution, _objective(backward))
-    start = call.range.start
-    return call.text[: old.range.start - start] + objective + call.text[old.range.end - start :]
+    old = _objective(backward)
+    assert old
+    return spliced(backward_location(backward), {old: objective})
 
 
 def _writes_nothing(evidence: ReuseEvidence, since: int, until: int) -> Obligation:
@@ -92,13 +73,13 @@ def _writes_nothing(evidence: ReuseEvidence, since: int, until: int) -> Obligati
     return Obligation(is_proved, "no tensor is changed in place before the one backward")
 
 
-def _in_block(evidence: ReuseEvidence, group: Sequence[Backward]) -> _Written:
+def _in_block(evidence: ReuseEvidence, group: Sequence[Backward]) -> Draft:
     first, last = group[0], group[-1]
     terms = [locate(each.execution, _objective(each)) for each in group]
-    forms = {_form(each, "").partition(".backward")[0] for each in group}
+    receivers = {_call_on(each, "").partition(".backward")[0] for each in group}
     code = blocks.statements_from(first.execution, last.execution)
     is_one_block = all(each.execution.parent is last.execution.parent for each in group)
-    if len(forms) > 1 or not code or not is_one_block:
+    if len(receivers) > 1 or not code or not is_one_block:
         return [], []
     if not all(isinstance(term.syntax, ast.Name) for term in terms[:-1]):
         return [], []
@@ -109,7 +90,7 @@ def _in_block(evidence: ReuseEvidence, group: Sequence[Backward]) -> _Written:
             all(_keeps_its_value(evidence, each, code) for each in group[:-1]),
             f"`{total}` has the same value at the last call",
         ),
-        leaves_gradients_alone(evidence, first.execution.end, last.execution.end),
+        together.leaves_gradients_alone(evidence, first.execution.end, last.execution.end),
         _writes_nothing(evidence, first.execution.end, last.execution.end),
     ]
     final = terms[-1].text if isinstance(terms[-1].syntax, ast.Name) else f"({terms[-1].text})"
@@ -119,7 +100,7 @@ def _in_block(evidence: ReuseEvidence, group: Sequence[Backward]) -> _Written:
 
 def _keeps_its_value(evidence: ReuseEvidence, backward: Backward, code: list[ast.stmt]) -> bool:
     name, end = getattr(_objective(backward), "id", ""), evidence.backwards[-1].time
-    later = walk(code[[each is backward.execution.syntax for each in code].index(True) :])
+    later = walk(list(dropwhile(lambda each: each is not backward.execution.syntax, code)))
     if any(isinstance(x, ast.Name) and x.id == name and type(x.ctx) is not ast.Load for x in later):
         return False
     frame = backward.execution.frame
@@ -137,11 +118,11 @@ def _are_yielded_by_heads(evidence: ReuseEvidence, loop: Execution) -> bool:
     return loop.covers(evidence.origin.time) and are_apart
 
 
-def _over_loop(evidence: ReuseEvidence, backward: Backward) -> _Written:
-    loop, statement = loop_of(evidence), backward.execution.syntax
+def _over_loop(evidence: ReuseEvidence, backward: Backward) -> Draft:
+    loop, statement = together.loop_of(evidence), backward.execution.syntax
     if loop is None or not isinstance(loop.syntax, ast.For) or statement not in loop.syntax.body:
         return [], []
-    if keyword(backward.site, "retain_graph") or not isinstance(statement, ast.stmt):
+    if keyword(backward.site, FLAG) or not isinstance(statement, ast.stmt):
         return [], []
     may_be_empty = not blocks.has_a_pass(loop)
     has_a_term = blocks.runs_in_every_pass(loop, statement) and (
@@ -149,7 +130,7 @@ def _over_loop(evidence: ReuseEvidence, backward: Backward) -> _Written:
     )
     owed = [
         Obligation(has_a_term, "the loop has at least one loss, and runs to its end"),
-        leaves_gradients_alone(evidence, loop.start, loop.end),
+        together.leaves_gradients_alone(evidence, loop.start, loop.end),
         _writes_nothing(evidence, loop.start, loop.end),
     ]
     source, term = loop.source, locate(backward.execution, _objective(backward))
@@ -159,12 +140,12 @@ def _over_loop(evidence: ReuseEvidence, backward: Backward) -> _Written:
         return [
             InsertionPoint(loop, "before").inserting(f"{name} = []"),
             replacing(backward_location(backward), f"{name}.append({term.text})"),
-            (source, Insert(after.anchor, _form(backward, f"sum({name})"), test=name)),
+            (source, Insert(after.anchor, _call_on(backward, f"sum({name})"), test=name)),
         ], owed
     if len(loop.syntax.body) == 1 and is_same(term.syntax, loop.syntax.target):
         names = (x for x in ast.walk(source.tree) if is_same(x, loop.syntax.target))
         if all(x in set(ast.walk(loop.syntax)) for x in names):
-            call = _form(backward, f"sum({locate(loop, loop.syntax.iter).text})")
+            call = _call_on(backward, f"sum({locate(loop, loop.syntax.iter).text})")
             return [after.inserting(call), deleting(loop)], owed
     name = unused_name(source, "total_loss", "summed_loss")
     added = f"({term.text})" if isinstance(term.syntax, ast.IfExp | ast.BoolOp) else term.text
@@ -172,5 +153,5 @@ def _over_loop(evidence: ReuseEvidence, backward: Backward) -> _Written:
         InsertionPoint(loop, "before").inserting(f"{name} = 0"),
         InsertionPoint(backward.execution, "before").inserting(f"{name} = {name} + {added}"),
         deleting(backward.execution),
-        after.inserting(_form(backward, name)),
+        after.inserting(_call_on(backward, name)),
     ], owed

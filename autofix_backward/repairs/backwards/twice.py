@@ -10,7 +10,6 @@ from autofix_backward.queries.places import is_timed
 from autofix_backward.queries.reuse import ReuseEvidence
 from autofix_backward.queries.values.running import LINEAR
 from autofix_backward.repairs.backwards.delete_backward import Deletion, is_automatic
-from autofix_backward.repairs.repair import Obligation
 
 
 def _is_wrapped(backward: Backward) -> bool:
@@ -57,12 +56,6 @@ def _has_a_loop_of_its_own(evidence: ReuseEvidence) -> bool:
 
 def _is_stepped(evidence: ReuseEvidence) -> bool:
     return not evidence.leaves.isdisjoint(evidence.ownership.updates)
-
-
-def counts_once(evidence: ReuseEvidence) -> Obligation:
-    """For a repair that keeps both calls."""
-    claim = "a step is meant to apply the gradient of this loss twice"
-    return Obligation(not sharing.is_applied_twice(evidence), claim)
 
 
 def best_deletion(evidence: ReuseEvidence) -> Deletion:

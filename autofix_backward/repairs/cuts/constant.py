@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterable, Iterator
-from itertools import chain, groupby
+from itertools import chain, takewhile
 
 from autofix_backward.facts.containers import Seq, tensors_in
 from autofix_backward.facts.events import Store, Update
@@ -14,23 +14,35 @@ from autofix_backward.queries.places import frames, has_torch, locate, place_of
 from autofix_backward.queries.reuse import ReuseEvidence, above
 from autofix_backward.repairs import insertion, weights
 from autofix_backward.repairs.cuts import detach
-from autofix_backward.repairs.repair import Ignores, Obligation, Plans, Repair, cut_at
+from autofix_backward.repairs.repair import (
+    Ignores,
+    Obligation,
+    Plans,
+    Repair,
+    cut_at,
+    under_no_grad,
+)
 from autofix_backward.syntax.calls import callee, last_name
 from autofix_backward.syntax.flow import header
-from autofix_codemods.plans import Enclose
 
 _ADDING = ("add", "sub", "neg", "scale")
 _CONSUMING = ("list", "tuple", "dict", "sum", "max", "min", "sorted")
 
 
-def repairs(evidence: ReuseEvidence, meaning: str, is_reference: bool = False) -> Iterator[Repair]:
+def repairs(evidence: ReuseEvidence, meaning: str) -> Iterator[Repair]:
+    yield from _repairs(evidence, meaning, [weights.untrained(evidence)])
+
+
+def references(evidence: ReuseEvidence, is_shown: bool) -> Iterator[Repair]:
     """A reference is compared with a fresh result, and stays that of the old weights."""
+    meaning = "it stays the old weights' result, and no gradient passes through it"
     claim = f"{evidence.name} is meant to stay the result of the old weights"
-    if is_reference:
-        owed = [Obligation(not evidence.owner_basis, claim), _leaves_every_term(evidence)]
-    else:
-        owed = [weights.untrained(evidence)]
-    for plans in chain(at_the_source(evidence), at_the_use(evidence, evidence.backward)):
+    owed = [Obligation(not evidence.owner_basis, claim), _leaves_every_term(evidence)]
+    yield from _repairs(evidence, meaning, [*owed, Obligation(is_shown, claim)])
+
+
+def _repairs(evidence: ReuseEvidence, meaning: str, owed: list[Obligation]) -> Iterator[Repair]:
+    for plans in chain(_at_the_source(evidence), at_the_use(evidence, evidence.backward)):
         is_leaf = any(getattr(plan, "shape", None) == detach.LEAF for _, plan in plans)
         title = f"make {evidence.name} a {'new leaf' if is_leaf else 'constant'}"
         yield Repair(title, meaning, plans, owed, through(evidence, evidence.nodes))
@@ -58,7 +70,7 @@ def through(evidence: ReuseEvidence, nodes: Iterable[Node]) -> Ignores:
     return lambda each, node: each.site is evidence.backward.site and place_of(node) in places
 
 
-def at_the_source(evidence: ReuseEvidence) -> Iterator[Plans]:
+def _at_the_source(evidence: ReuseEvidence) -> Iterator[Plans]:
     history, until = evidence.history, evidence.earlier.time
     stores = [
         store
@@ -112,10 +124,9 @@ def _without_grad(evidence: ReuseEvidence, stores: list[Store]) -> Plans:
     for execution in sorted(chosen.values(), key=lambda each: each.start):
         if execution.syntax not in done:
             block = insertion.siblings(evidence, execution)
-            run = list(next(groupby(block, key=lambda each: each.syntax in chosen))[1])
+            run = list(takewhile(lambda each: each.syntax in chosen, block))
             done.update(each.syntax for each in run)
-            plan = Enclose(locate(execution).range, locate(run[-1]).range, "torch.no_grad()")
-            plans.append((execution.source, plan))
+            plans.append(under_no_grad(locate(execution), locate(run[-1])))
     return plans
 
 

@@ -52,6 +52,11 @@ def types_of(paths: Sequence[Run]) -> Types:
     return _latest(tuple(paths))
 
 
+@lru_cache(maxsize=8)  # Each candidate repair asks for its program, and for the other callers.
+def _latest(paths: tuple[Run, ...]) -> Types:
+    return Types(paths)
+
+
 class Types:
     """Judges the cuts of one program."""
 
@@ -203,11 +208,6 @@ class Types:
         return found
 
 
-_latest = lru_cache(maxsize=8)(
-    Types
-)  # Each candidate repair asks a program and its fellow callers.
-
-
 def _cuts_in(plans: Plans) -> list[tuple[Source, Cut | CutVariable]]:
     return [(source, plan) for source, plan in plans if isinstance(plan, Cut | CutVariable)]
 
@@ -236,7 +236,7 @@ def _cuts(shape: Shape | None) -> Iterator[tuple[Keys, One]]:
             parts = [One()]
         case Maybe(inner) | TensorOrNumber(inner):
             yield from _cuts(inner)
-        case Each(_, part) | Named(_, part):
+        case Each(_, part) | Named(part):
             parts = [part]
         case Fields():
             parts = shape.parts
@@ -261,7 +261,8 @@ def _nodes_at(source: Source, where: Range) -> Iterator[ast.stmt | ast.expr]:
     line = source.position(where.start)[0]
     for node in nesting_of(source.tree).parents:
         if isinstance(node, ast.stmt | ast.expr) and node.lineno == line:
-            yield from [node] if Location(source, node).range == where else ()
+            if Location(source, node).range == where:
+                yield node
 
 
 def _expression(source: Source, where: Range) -> ast.expr:

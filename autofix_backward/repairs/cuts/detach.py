@@ -1,4 +1,4 @@
-"""Ways to cut a graph: where a tensor is read, where it is stored, or by a statement."""
+"""Ways to cut a graph: where a tensor is read, or where it is stored."""
 
 from __future__ import annotations
 
@@ -9,20 +9,17 @@ from autofix_backward.facts.containers import Container, Dict, Seq, tensors_in
 from autofix_backward.facts.events import Load, Store
 from autofix_backward.facts.graph import Distribution, Tensor, Unknown
 from autofix_backward.facts.values import Value, is_none
-from autofix_backward.queries.history import AccessPath, History, Hop, Slot
-from autofix_backward.queries.places import Location, is_variable, locate
+from autofix_backward.queries.history import History, Hop
+from autofix_backward.queries.places import is_variable, locate
 from autofix_backward.queries.values.expressions import stored_expression
-from autofix_backward.repairs.holders import unshadowed
 from autofix_backward.repairs.insertion import InsertionPoint
 from autofix_backward.repairs.repair import Plans, cut_at
-from autofix_backward.syntax.names import is_read, parameters, writes
+from autofix_backward.syntax.names import is_read
 from autofix_codemods.plans import (
-    Anchor,
     CutVariable,
     Each,
     Entries,
     Fields,
-    Insert,
     Maybe,
     Named,
     One,
@@ -38,8 +35,7 @@ def shape_of(history: History, value: Value, time: int, cut: One = DETACH) -> Sh
     if isinstance(value, Unknown):
         return _guessed_shape(history, value, cut) if value.node else None
     if isinstance(value, Tensor):
-        is_possible = not isinstance(value, Distribution)
-        return (cut if value.scalar or cut != ITEM else DETACH) if is_possible else None
+        return None if isinstance(value, Distribution) else _fitting(value, cut)
     if not isinstance(value, Container) or getattr(value, "limit", None):
         return None
     if isinstance(value, Seq) and value.kind not in ("tuple", "list"):
@@ -53,7 +49,7 @@ def shape_of(history: History, value: Value, time: int, cut: One = DETACH) -> Sh
     if len(kinds) == 1 and all(blanks):
         part = Maybe(*kinds) if blanks else kinds.pop()
         if isinstance(value, Seq) and value.cls:
-            return Named(None, part)
+            return Named(part)
         if isinstance(value, Seq):
             return Each("tuple" if value.kind == "tuple" else "list", part)
         return Each("dict", part)
@@ -63,11 +59,15 @@ def shape_of(history: History, value: Value, time: int, cut: One = DETACH) -> Sh
     return Fields(tuple(shapes)) if is_plain_tuple else None
 
 
+def _fitting(tensor: Tensor, cut: One) -> One:
+    return DETACH if cut == ITEM and not tensor.scalar else cut
+
+
 def _guessed_shape(history: History, value: Unknown, cut: One) -> Shape:
     """What a model that cannot be read returns is judged by what the program does with it."""
     is_operand = any(value in x.operands[: 1 if x.callee else None] for x in history.trace.nodes)
     if value.scalar or is_operand or (value.owner and value.owner.owner):
-        return cut if value.scalar or cut != ITEM else DETACH
+        return _fitting(value, cut)
     if 1 in value.parts:
         return Each("tuple", cut)
     for store in history.trace.stores:
@@ -170,87 +170,3 @@ def at_stores(history: History, stores: Iterable[Store]) -> Iterator[Plans]:
         parts = [at_store(history, each, LEAF if each in leaves else DETACH) for each in distinct]
         if all(parts):
             yield [plan for part in parts for plan in part or ()]
-
-
-def _targets(
-    history: History, name: str, value: Value | None, shape: Shape, time: int
-) -> list[tuple[str, Shape]]:
-    """A container that is updated in place, and has other names, gets its entries assigned."""
-    if not isinstance(value, Container) or not any(until > time for until, _ in value.past):
-        return [(name, shape)]
-    if len({(load.holder, load.key) for load in history.trace.loads if load.value is value}) < 2:
-        return [(name, shape)]
-    entries = value.entries_at(time)
-    if value.open or (isinstance(value, Seq) and len(entries) > 2):
-        return [(f"{name}[:]" if isinstance(value, Seq) else name, shape)]
-    cut = getattr(shape, "part", DETACH)
-    shapes = {
-        key: shape_of(history, each, time, cut if isinstance(cut, One) else DETACH)
-        for key, each in entries.items()
-        if any(tensor.node for tensor in tensors_in(each, time))
-    }
-    return [(f"{name}[{key!r}]", part) for key, part in shapes.items() if part]
-
-
-def in_one_loop(plans: Plans) -> Plans:
-    """Two plain cuts under the same `for` become one assignment."""
-    merged: Plans = []
-    for source, plan in plans:
-        last = merged[-1][1] if merged else None
-        if (
-            isinstance(plan, CutVariable)
-            and isinstance(last, CutVariable)
-            and plan.each
-            and (last.anchor, last.each, last.shape) == (plan.anchor, plan.each, plan.shape)
-            and plan.shape == DETACH
-        ):
-            both = f"{last.target}, {plan.target}"
-            merged[-1] = source, CutVariable(plan.anchor, both, Fields((DETACH, DETACH)), plan.each)
-        else:
-            merged.append((source, plan))
-    return merged
-
-
-def by_statement(history: History, point: InsertionPoint, hops: Iterable[Hop]) -> Iterator[Plans]:
-    """`state = state.detach()` for each carrier: plain, or as a new leaf."""
-    carriers = {hop.slot for hop in hops}
-    for cut in (DETACH, LEAF):
-        plans: list[CutVariable] = []
-        declared: Plans = []
-        for holder, key in carriers:
-            name = history.name(point.execution.frame, point.time, holder, key)
-            if name is None and (declaration := _as_global(history, point, Slot(holder, key))):
-                name, declared = AccessPath(str(key)), [*declared, *declaration]
-            value = history.held(holder, point.time).get(key)
-            shape = shape_of(history, value, point.time, cut) if value else None
-            if name is None or shape is None:
-                return
-            name = unshadowed(point, name)
-            for target, part in _targets(history, name.text, value, shape, point.time):
-                plans.append(CutVariable(point.anchor, target, part, name.each))
-        plans.sort(key=lambda plan: plan.target)
-        yield [*declared, *((point.execution.source, plan) for plan in dict.fromkeys(plans))]
-
-
-def _as_global(history: History, point: InsertionPoint, slot: Slot) -> Plans:
-    """Lets the function assign a tensor of its module, which so far it only writes into."""
-    frame, name = point.execution.frame, str(slot.key)
-    function = frame.function.syntax if frame.function else None
-    if not isinstance(function, ast.FunctionDef) or slot.holder is not frame.module:
-        return []
-    value = history.held(slot.holder, point.time).get(name)
-    is_local = name in parameters(function) or any(name in writes(x) for x in function.body)
-    # Under another name, the old tensor would go on, and miss the graph of later writes.
-    loads = [each for each in history.trace.loads if each.value is value]
-    has_one_name = all(Slot(each.holder, each.key) == slot for each in loads)
-    is_rebound = (
-        len({x.target for x in history.stores(*slot) if isinstance(x.target, ast.Name)}) > 1
-    )
-    if is_local or is_rebound or not has_one_name or type(value) is not Tensor or value.base:
-        return []
-    kept = (each for each in history.trace.stores if not isinstance(each.holder, Tensor))
-    if any(x.base is value for each in kept for x in tensors_in(each.value, each.time)):
-        return []
-    source = point.execution.source
-    top = Anchor(Location(source, function.body[0]).range, "before")
-    return [(source, Insert(top, f"global {name}"))]

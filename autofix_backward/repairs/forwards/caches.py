@@ -10,7 +10,8 @@ from autofix_backward.facts.executions import Execution
 from autofix_backward.facts.graph import Tensor
 from autofix_backward.facts.scopes import Scope
 from autofix_backward.queries.effects import inputs
-from autofix_backward.queries.effects.actions import Actions
+from autofix_backward.queries.effects.actions import Action, Actions
+from autofix_backward.queries.effects.inputs import Input
 from autofix_backward.queries.effects.purity import CallEffect
 from autofix_backward.queries.mistakes.sharing import caching_decorator
 from autofix_backward.queries.places import Location, locate, walk
@@ -19,11 +20,11 @@ from autofix_backward.repairs.forwards import other_results
 from autofix_backward.repairs.forwards.conditions import claim, is_known_harm
 from autofix_backward.repairs.forwards.slices import is_equal
 from autofix_backward.repairs.insertion import InsertionPoint
-from autofix_backward.repairs.repair import Obligation, Plans, unproved
+from autofix_backward.repairs.repair import Draft, Obligation, proved_unless, unproved
 from autofix_backward.syntax import names
 from autofix_backward.syntax.calls import callee, last_name
 from autofix_backward.syntax.names import is_target
-from autofix_codemods.plans import Repeat, Replace, Undecorate, Unguard
+from autofix_codemods.plans import Replace, Undecorate, Unguard
 
 _SETTERS = ("setattr", "register_buffer")
 
@@ -56,13 +57,15 @@ def _word(node: ast.AST) -> object:
     return node.value if isinstance(node, ast.Constant) else last_name(node) or None
 
 
-def lifts(evidence: ReuseEvidence) -> Iterator[tuple[Plans, list[Obligation]]]:
+def lifts(evidence: ReuseEvidence) -> Iterator[Draft]:
     """Takes out of the guard what has the graph. What else it sets up is still done once."""
-    guard, again = guard_of(evidence) or (None, None)
-    if guard is None or again is None or not isinstance(branch := guard.syntax, ast.If):
+    if not (executions := guard_of(evidence)):
         return
-    is_conjunction = isinstance(branch.test, ast.BoolOp) and isinstance(branch.test.op, ast.And)
-    tests = branch.test.values if is_conjunction and isinstance(branch.test, ast.BoolOp) else []
+    guard, again = executions
+    branch = guard.syntax
+    assert isinstance(branch, ast.If)
+    test = branch.test
+    tests = test.values if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And) else []
     if branch.orelse or not all(_tests_its_own_work(branch, each) for each in tests):
         return
     block = _block(evidence, guard)
@@ -75,7 +78,7 @@ def lifts(evidence: ReuseEvidence) -> Iterator[tuple[Plans, list[Obligation]]]:
     if lifted == block:
         yield [(guard.source, Unguard(locate(guard).range))], owed
         return
-    anchor, plans = InsertionPoint(guard, "after").anchor, []
+    below, plans = InsertionPoint(guard, "after"), []
     needed: set[object] = set()
     for execution in reversed(block):
         own = {_word(node) for node in ast.walk(execution.syntax) if is_target(node)}
@@ -83,29 +86,26 @@ def lifts(evidence: ReuseEvidence) -> Iterator[tuple[Plans, list[Obligation]]]:
         if stays:
             needed |= {_word(node) for node in ast.walk(execution.syntax) if not is_target(node)}
         if execution in lifted:
-            plans.append(Repeat(locate(execution).range, anchor, move=not stays))
-    yield [(guard.source, plan) for plan in reversed(plans)], owed
+            plans.append(below.repeating(execution, move=not stays))
+    yield plans[::-1], owed
 
 
-def undecorates(evidence: ReuseEvidence) -> Iterator[tuple[Plans, list[Obligation]]]:
+def undecorates(evidence: ReuseEvidence) -> Iterator[Draft]:
     """`cached_property` becomes `property`, and `lru_cache` goes."""
     found = caching_decorator(evidence)
     if found is None:
         return
     frame, function, position = found
-    actions, source, decorator = (
-        evidence.actions,
-        frame.module.source,
-        function.decorator_list[position],
-    )
+    actions, source = evidence.actions, frame.module.source
+    decorator = function.decorator_list[position]
     body = [x for x in evidence.trace.executions if x.frame is frame and x.syntax in function.body]
     is_ours = inputs.covered_by(body)
     later = actions.between(body[-1].end, evidence.backward.time)
     effects = [x for each in body for x in inputs.side_effects(actions, each, is_ours)]
-    if any(is_known_harm(x) or x.does is CallEffect.DRAWS for x in effects):
+    if any(map(_must_run_once, effects)):
         return
     claims = [*map(claim, effects)] + [
-        f"it is meant to follow {read.location.quoted}, which may change"
+        _follows(read)
         for each in body
         for read in inputs.inputs_of(actions, each, is_ours)
         if read.is_iterator or inputs.may_change(actions.lookup, read, later, is_ours)
@@ -118,7 +118,7 @@ def undecorates(evidence: ReuseEvidence) -> Iterator[tuple[Plans, list[Obligatio
         if last_name(decorator) == "cached_property"
         else Undecorate(Location(source, function).range, position)
     )
-    yield [(source, plan)], [*map(unproved, claims), Obligation(not claims, "it only computes")]
+    yield [(source, plan)], proved_unless(claims, "it only computes")
 
 
 def _beside_the_graph(
@@ -218,7 +218,7 @@ def _obligations(
     later = [each for each in actions.between(guard.end, again.start) if not is_ours(each.time)]
     for execution in lifted:
         for action in inputs.side_effects(actions, execution, is_ours):
-            if is_known_harm(action) or action.does is CallEffect.DRAWS:
+            if _must_run_once(action):
                 return None
             claims.append(claim(action))
         laid_out = other_results.read_for_layout(execution.syntax)
@@ -234,6 +234,14 @@ def _obligations(
                 now = lookup.value_before(again, path)
                 is_same = is_equal(then, now) or (not isinstance(then, Tensor) and not read.data)
             if not is_same or inputs.may_change(lookup, read, later, is_ours):
-                claims.append(f"it is meant to follow {read.location.quoted}, which may change")
+                claims.append(_follows(read))
     everything = "the guarded statements only compute, and read what they read at first"
-    return [*map(unproved, claims), Obligation(not claims, everything)]
+    return proved_unless(claims, everything)
+
+
+def _must_run_once(action: Action) -> bool:
+    return is_known_harm(action) or action.does is CallEffect.DRAWS
+
+
+def _follows(read: Input) -> str:
+    return f"it is meant to follow {read.location.quoted}, which may change"

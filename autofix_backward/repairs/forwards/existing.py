@@ -32,10 +32,11 @@ def plans(evidence: ReuseEvidence, uses: Sequence[Use], since: int) -> Plans:
 
 def _fresh_results(evidence: ReuseEvidence, hop: Hop, since: int) -> Iterator[Store]:
     actions = evidence.actions
-    for store in evidence.trace.stores if hop.store else ():
+    if hop.store is None:
+        return
+    for store in evidence.trace.stores:
         if (
-            hop.store
-            and store.holder is hop.load.holder is hop.load.execution.frame.scope
+            store.holder is hop.load.holder is hop.load.execution.frame.scope
             and isinstance(store.target, ast.Name)
             and store.node is not None
             and since < store.node.time < store.time < hop.load.time

@@ -10,7 +10,7 @@ from autofix_backward.facts.events import Store
 from autofix_backward.facts.executions import Execution
 from autofix_backward.facts.graph import Tensor
 from autofix_backward.facts.scopes import Scope
-from autofix_backward.facts.values import Bound, Const, Value
+from autofix_backward.facts.values import Bound, Const, Value, is_none
 from autofix_backward.queries.lookup import Lookup
 from autofix_backward.queries.places import locate
 from autofix_backward.repairs.forwards.slices import Refused, Slice
@@ -41,7 +41,7 @@ def _is_all_graph(value: Value, time: int) -> bool:
         parts = list(value.attributes.values())
     else:
         return False
-    parts = [each for each in parts if not (isinstance(each, Const) and each.value is None)]
+    parts = [each for each in parts if not is_none(each)]
     return bool(parts) and all(not isinstance(x, Object) and _is_all_graph(x, time) for x in parts)
 
 

@@ -11,9 +11,10 @@ from autofix_backward.facts.values import External
 from autofix_backward.queries.callers import CallSites
 from autofix_backward.queries.history import Slot
 from autofix_backward.queries.places import body_of, flow_in
+from autofix_backward.repairs.forwards import readers
 from autofix_backward.repairs.forwards.repetition import Repetition
 from autofix_backward.repairs.forwards.slices import Refused, Slice, is_equal
-from autofix_backward.repairs.repair import Obligation, Plans
+from autofix_backward.repairs.repair import Draft, Obligation, unproved
 from autofix_backward.syntax import names
 from autofix_backward.syntax.calls import arguments
 from autofix_backward.syntax.flow import ENTRY, NEW, uses
@@ -50,7 +51,7 @@ class PassedSlice(Slice):
         then, now = (self.lookup.entry(each, self.point.time) for each in (slot, there))
         return isinstance(then, External) and is_equal(then, now)
 
-    def repeated(self) -> tuple[Plans, list[Obligation]]:
+    def repeated(self) -> Draft:
         frame, call = self.point.execution.frame, self._caller.syntax
         function = frame.function.syntax if frame.function else None
         if not isinstance(function, ast.FunctionDef) or not isinstance(call, ast.stmt):
@@ -68,17 +69,28 @@ class PassedSlice(Slice):
         repetition = Repetition(self)
         if repetition.kept or repetition.restored:
             raise Refused
-        name, line = (
-            self.evidence.name,
-            self.point.execution.source.line_name(self.point.execution.syntax.lineno),
-        )
+        name = self.evidence.name
         sites = CallSites(self.evidence.paths).of(function) or ()
         return [self.point.inserting(self._renamed(each)) for each in self.statements], [
             *repetition.obligations,
             Obligation(len(sites) == 1, f"each call of `{function.name}` passes this same {name}"),
-            Obligation(self.is_step_served(), f"the step may read the old {name} above {line}"),
+            *readers.obligations(self),
             Obligation(not self._is_read_later(results), f"later lines may read the last {name}"),
+            *(
+                unproved(f"{self._caller.source.line_name(x.lineno)} may read the first {name}")
+                for x in self._readers_in_the_caller(call)
+            ),
         ]
+
+    def _readers_in_the_caller(self, call: ast.stmt) -> list[ast.stmt]:
+        """`fit(loss); log(loss)`: the new results stay in the function, so these get the first."""
+        flow, found = flow_in(self.home), set()
+        for name in self.written:
+            later = flow.after(call, flow.setting(name)) - {call, *self.statements}
+            found |= self.readers_of([name]) & later
+            if sum(each.id == name for each in uses(call)) > (name in self._parameters):
+                found.add(call)
+        return sorted(found, key=lambda each: each.lineno)
 
     def _is_read_later(self, results: set[str]) -> bool:
         """After the loop, the function was written for the value that it was given."""

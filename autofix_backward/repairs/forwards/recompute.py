@@ -1,7 +1,8 @@
 """Runs a forward again, by moving or copying the statements that made a value.
 
 This is the riskiest repair. `slices.py` finds the statements, `repetition.py` proves that they
-compute the same at the new place, and `copies.py` writes them there.
+compute the same at the new place, `readers.py` that no other read gets another value, and
+`copies.py` writes them there.
 """
 
 from __future__ import annotations
@@ -83,10 +84,10 @@ def _unused_results(evidence: ReuseEvidence, since: int, until: int) -> Iterator
 
 def below_the_update(evidence: ReuseEvidence) -> Iterator[Recomputation]:
     """For a forward that a step makes for the next one."""
-    update, start = evidence.update, min(node.time for node in evidence.behind)
+    start = min(node.time for node in evidence.behind)
     updates = evidence.updates_of(evidence.leaves)
     times = [each for each in updates if start < each.time < evidence.step_end]
-    update = max(times, key=lambda each: each.time, default=update)
+    update = max(times, key=lambda each: each.time, default=evidence.update)
     if update is None:
         return
     stale = {node for node in above(evidence.behind, evidence.graph) if node.time < update.time}
@@ -106,19 +107,21 @@ def _at(
         for home in sorted(homes, key=lambda frame: frame is not point.execution.frame)[:3]:
             with suppress(Refused):
                 slices.append(Slice(evidence, stale, uses, point, home))
-    doubts: list[Obligation] = []
+    open_claims: list[Obligation] = []
     for each in sorted(slices, key=lambda each: each.repeats_other_models):
         with suppress(Refused):
             copy, moved = Copy(each), movable(each)
-            owed = [*copy.obligations(), *elsewhere(each, moved)]
+            owed = [*copy.obligations, *elsewhere(each, moved)]
             # Another place for the same forward settles nothing about what is meant.
-            doubts = doubts or [x for x in owed if not (x.is_proved or x.claim in copy.by_products)]
+            open_claims = open_claims or [
+                x for x in owed if not (x.is_proved or x.claim in copy.by_products)
+            ]
             how: Literal["move", "copy"] = "move" if len(moved) == len(each.executions) else "copy"
-            yield Recomputation(how, copy.plans(moved), [*owed, *doubts])
+            yield Recomputation(how, copy.plans(moved), [*owed, *open_claims])
     for point, home in product(points, homes) if evidence.repeats else ():
         with suppress(Refused):
             plans, owed = PassedSlice(evidence, stale, uses, point, home).repeated()
-            yield Recomputation("copy", plans, [*owed, *doubts])
+            yield Recomputation("copy", plans, [*owed, *open_claims])
 
 
 def _uses_as_data(evidence: ReuseEvidence, uses: Sequence[Use], since: int) -> Iterator[Use]:

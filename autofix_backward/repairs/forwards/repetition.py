@@ -22,7 +22,7 @@ from autofix_backward.queries.places import locate
 from autofix_backward.repairs.forwards import conditions, other_results
 from autofix_backward.repairs.forwards.conditions import claim, is_known_harm
 from autofix_backward.repairs.forwards.slices import Refused, Slice, is_equal
-from autofix_backward.repairs.repair import Obligation, unproved
+from autofix_backward.repairs.repair import Obligation, proved_unless
 from autofix_backward.syntax import names
 from autofix_backward.syntax.calls import callee
 from autofix_backward.syntax.flow import header
@@ -57,10 +57,10 @@ class Repetition:
         self._slice = slice_
         self._lookup = slice_.lookup
         self._kept: dict[ast.expr, Extracted] = {}
-        self._doubts: list[tuple[Syntax | None, str]] = []  # With the part that it is about.
-        self._harms: list[Syntax] = []
+        self._claims: list[tuple[Syntax | None, str]] = []  # With the part that it is about.
+        self._must_be_kept: list[Syntax] = []
         self.restored: list[Restored] = []
-        self.by_products: set[str] = set()  # The doubts that a narrower slice would be free of.
+        self.by_products: set[str] = set()  # The claims that a narrower slice would be free of.
         for execution in slice_.executions:
             times = self._arrivals(execution)
             later = self._later_actions(execution, times[-1])
@@ -72,25 +72,28 @@ class Repetition:
                 *conditions.of_contexts(slice_, execution),
                 *conditions.of_frozen(slice_, execution, times[-1]),
             ):
-                self._doubts.append((None, text))
+                self._claims.append((None, text))
         later = self._later_actions(slice_.executions[0], slice_.point.time)
-        self._doubts += [(None, text) for text in conditions.of_results(slice_, later)]
-        self._doubts += [(None, text) for text in conditions.of_weights(slice_, later)]
-        self._doubts += [(None, text) for text in other_results.of_slice(slice_)]
+        for text in (
+            *conditions.of_results(slice_, later),
+            *conditions.of_weights(slice_, later),
+            *other_results.of_slice(slice_),
+        ):
+            self._claims.append((None, text))
         inside = {node for each in self._kept for node in ast.walk(each) if node is not each}
         self.kept = [each for each in self._kept.values() if each.expression not in inside]
         self.kept.sort(key=lambda each: (each.expression.lineno, each.expression.col_offset))
         self._settled = inside | {each.expression for each in self.kept}
-        if not self._settled.issuperset(self._harms):
+        if not self._settled.issuperset(self._must_be_kept):
             raise Refused
         for each in self.kept:
             self._check_has_no_graph(each)
 
     @property
     def obligations(self) -> list[Obligation]:
-        claims = dict.fromkeys(text for site, text in self._doubts if site not in self._settled)
+        claims = dict.fromkeys(text for site, text in self._claims if site not in self._settled)
         everything = "the repeated statements only compute, and read what they read before"
-        return [*map(unproved, claims)] or [Obligation(True, everything)]
+        return proved_unless(claims, everything)
 
     def _arrivals(self, execution: Execution) -> list[int]:
         """The times at which the point is reached, until the statement itself runs again."""
@@ -123,8 +126,8 @@ class Repetition:
             if self._keep(Extracted(execution, _expression(site), is_drawn=is_drawn)):
                 continue
             if is_known_harm(action) or self._draws_a_fixed_part(execution, action):
-                self._harms.append(site)
-            self._doubts.append((site, claim(action)))
+                self._must_be_kept.append(site)
+            self._claims.append((site, claim(action)))
             if action.does is CallEffect.SWITCHES and action.execution.frame is not execution.frame:
                 self.by_products.add(claim(action))
 
@@ -146,33 +149,33 @@ class Repetition:
             if not slice_.sees(first, execution.start):
                 roots = [x for x in ast.walk(read.site) if isinstance(x, ast.Name)]
                 if not self._keep(kept) and not self._keep(Extracted(execution, roots[0])):
-                    self._harms.append(read.site)
+                    self._must_be_kept.append(read.site)
         for slot, action in inputs.rebinding(read, later):
             then = lookup.entry(slot, execution.start)
             if action.has_run and all(is_equal(then, lookup.entry(slot, t)) for t in times):
                 continue
             if self._keep(kept):
-                self._doubt_meaning(read, action)
+                self._question_old_value(read, action)
             elif slice_.covers(action.time):
                 self._restore(execution, read, slot, action)
             else:
-                self._doubts.append((read.site, _unchanged(read, action)))
-                self._harms += [read.site] if is_direct and action.has_run else []
+                self._claims.append((read.site, _unchanged(read, action)))
+                self._must_be_kept += [read.site] if is_direct and action.has_run else []
         foreign = [each for each in later if not slice_.covers(each.time)]
         for action in inputs.mutating(read, foreign):
             value = lookup.value_before(execution, kept.expression)
             is_tensor = type(value) is Tensor or callee(action.site).endswith("_")
             if is_direct and is_tensor and self._keep(kept._replace(is_cloned=True)):
-                self._doubt_meaning(read, action)
+                self._question_old_value(read, action)
             else:
                 # What a kept call returns may be the very tensor that is changed.
                 is_tensor = any(type(each) is Tensor for each in read.data & {*action.values})
                 site = None if is_direct or is_tensor else read.site
-                self._doubts.insert(0, (site, _unchanged(read, action)))
+                self._claims.insert(0, (site, _unchanged(read, action)))
                 if is_direct and is_tensor and action.has_run:
-                    self._harms.append(execution.syntax)
+                    self._must_be_kept.append(execution.syntax)
         for action in inputs.reaching(lookup, read, foreign, slice_.covers):
-            self._doubts.append((None, _unchanged(read, action)))
+            self._claims.append((None, _unchanged(read, action)))
 
     def _keep_items(self, execution: Execution, read: Input) -> None:
         """An iterator gives its items once, so the call that takes them is what must be kept."""
@@ -182,9 +185,9 @@ class Repetition:
             consuming = (x for x in calls if callee(x) in _CONSUMING and site in x.args)
             site = next(consuming, execution.syntax)
         self._keep(Extracted(execution, _expression(site)))
-        self._harms.append(site)
+        self._must_be_kept.append(site)
 
-    def _doubt_meaning(self, read: Input, action: Action) -> None:
+    def _question_old_value(self, read: Input, action: Action) -> None:
         """The new value may be the one that is meant, unless it has another use on the way."""
         slice_, root = self._slice, str(read.slots[0].key) if read.slots else ""
         is_for_another = action.has_run and any(
@@ -194,7 +197,7 @@ class Repetition:
         )
         if not slice_.covers(action.time) and (slice_.evidence.repeats or not is_for_another):
             old = f"{read.location.quoted} as it was before {action.line_name}"
-            self._doubts.append((None, f"the forward is meant to get {old}"))
+            self._claims.append((None, f"the forward is meant to get {old}"))
 
     def _restore(self, execution: Execution, read: Input, slot: Slot, action: Action) -> None:
         slice_ = self._slice
@@ -203,15 +206,15 @@ class Repetition:
         around = (each for each in action.execution.outwards() if slice_.covers(each.start))
         is_lazy = any(isinstance(each.syntax, ast.If) for each in around)
         if not is_own and (is_lazy or not action.has_run):
-            self._doubts.append((read.site, claim(action)))
+            self._claims.append((read.site, claim(action)))
         elif name is None or name.each or not slice_.is_at_home:
-            self._harms.append(read.site)
+            self._must_be_kept.append(read.site)
         elif all(each.target != name.text for each in self.restored):
             if not self._has_kept_part(seen_in(execution.frame, action.execution, action.site)):
                 self.restored.append(Restored(execution, name.text))
                 if not is_own:
                     text = f"`{name.text}` is to go on from where the repeated forward leaves it"
-                    self._doubts.insert(0, (None, text))
+                    self._claims.insert(0, (None, text))
 
     def _has_kept_part(self, site: Syntax) -> bool:
         return any(site in ast.walk(each) for each in self._kept)
@@ -252,7 +255,7 @@ class Repetition:
             if node.callee and kept.execution.covers(node.time):
                 if seen_in(kept.execution.frame, node.execution, node.site) in inside:
                     place = locate(kept.execution, kept.expression)
-                    self._doubts.append((None, f"{place.quoted} has no trainable weights"))
+                    self._claims.append((None, f"{place.quoted} has no trainable weights"))
 
 
 def _repeats(later: Execution, earlier: Execution) -> bool:

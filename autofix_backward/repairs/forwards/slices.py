@@ -1,9 +1,9 @@
-"""Finds the statements that made a value, and the reads that depend on their place."""
+"""Finds the statements that made a value, and the place at which they are to run again."""
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 
 from autofix_backward.facts.containers import Object, identity
@@ -12,7 +12,7 @@ from autofix_backward.facts.executions import Execution, Frame
 from autofix_backward.facts.graph import LAYER, Backward, Node, Tensor
 from autofix_backward.facts.values import Value
 from autofix_backward.queries.history import Slot
-from autofix_backward.queries.places import Location, body_of, frames, locate, total_of
+from autofix_backward.queries.places import body_of, frames, total_of
 from autofix_backward.queries.reuse import ReuseEvidence, Use, entries
 from autofix_backward.repairs.insertion import InsertionPoint
 from autofix_backward.syntax import names
@@ -182,7 +182,7 @@ class Slice:
         updates = evidence.updates_of(evidence.lifetimes.leaves(self.stale))
         times = [each.time for each in updates if each.time < point.time]
         since = max([self.executions[-1].end, evidence.earlier.time, *times])
-        readers = self.readers_of(self._results) if self.is_at_home else set()
+        readers = self.readers_of(self.results) if self.is_at_home else set()
         for execution in self.history.started(since, point.time):
             if execution.is_beside(point.execution):
                 is_reader = not readers.isdisjoint(names.own_statements([execution.syntax]))
@@ -191,7 +191,7 @@ class Slice:
         return point
 
     @cached_property
-    def _results(self) -> set[str]:
+    def results(self) -> set[str]:
         stores = (s for s in self.evidence.trace.stores if self.covers(s.time) and s.had_graph)
         return self.written & {str(s.key) for s in stores if s.holder is self.home.scope}
 
@@ -204,43 +204,6 @@ class Slice:
             if read and not names.bound_inside(statement).issuperset(read):
                 found.add(statement)
         return found
-
-    def is_step_served(self) -> bool:
-        """No read in the repeated step comes before the new statements."""
-        if any(time < self.point.time for time in self.early_loads):
-            return False
-        loop = self.point.execution.innermost_pass
-        if not (self.evidence.repeats and self.is_at_home and loop and loop.frame is self.home):
-            return True
-        if not isinstance(loop.syntax, ast.stmt) or loop.covers(self.executions[0].start):
-            return True
-        inside = set(names.own_statements([loop.syntax]))
-        above = self.flow.before(NEW, {loop.syntax}) & inside - {loop.syntax}
-        stops = {each for name in self._results for each in self.flow.setting(name)}
-        unset = self.flow.after(loop.syntax, {NEW, *stops})
-        return self.readers_of(self._results).isdisjoint(above & unset)
-
-    def stale_copies(self) -> Iterator[Location]:
-        """The repeated step's reads of a result, by a name that the slice does not set again."""
-        step = self.evidence.step
-        for use in self.uses if self.evidence.repeats and step else ():
-            for load in self.evidence.history.loads(use.tensor):
-                store = self.history.last_store(load.holder, load.key, load.time)
-                is_later = self.point.time < load.time and step and step.covers(load.time)
-                if is_later and store and store.time < self.evidence.earlier.time:
-                    if not self.covers(store.time) and not store.execution.passes():
-                        yield locate(load.execution, load.expression)
-
-    def readers_after_training(self) -> list[ast.stmt]:
-        """Those that were written for a value of the set-up, and would get the last step's."""
-        loops = [each.syntax for each in self.point.execution.passes() if each.frame is self.home]
-        if not self.is_at_home or not loops or self.executions[0].passes():
-            return []
-        found: set[ast.stmt] = set()
-        for name in self._results:
-            found |= self.readers_of([name]) & self.flow.after(NEW, self.flow.setting(name))
-        found -= set(names.own_statements(loops))
-        return sorted(found, key=lambda each: each.lineno)
 
     def other_definitions(self, name: str, reader: ast.stmt = NEW) -> list[ast.stmt]:
         """Those outside the slice whose value can arrive there."""

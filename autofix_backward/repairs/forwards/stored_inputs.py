@@ -146,11 +146,9 @@ class _StoredInputs:
         plans: Plans = []
         for statement in self._body:
             match statement:
-                case ast.Assign([ast.Name(target)], ast.Name(source)) if self._variables >= {
-                    target,
-                    source,
-                }:
-                    continue
+                case ast.Assign([ast.Name(target)], ast.Name(source)):
+                    if self._variables >= {target, source}:
+                        continue
             value = getattr(statement, "value", None)
             if defines(statement) & self._variables and value not in self._calls:
                 raise Refused

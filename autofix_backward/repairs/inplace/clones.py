@@ -73,7 +73,7 @@ def _obligations(paths: Sequence[Run], place: Location, found: Overwrite) -> Ite
 
     yield is_unseen(paths, reaches_the_clone, None)
     if found.saved.parameter and not is_within_forward(found.write):
-        yield Obligation(False, f"the gradient is meant for {place.quoted} as it was before")
+        yield unproved(f"the gradient is meant for {place.quoted} as it was before")
     nodes = (each for run in paths for each in run.trace.nodes)
     alike = [x for x in nodes if x.site is node.site and x.operation == node.operation]
     is_tensor = not _takes_numbers(found) or (

@@ -10,10 +10,10 @@ from autofix_backward.facts.graph import Leaf
 from autofix_backward.queries.inplace import leaves, writers
 from autofix_backward.queries.places import Location, has_torch, is_true, locate
 from autofix_backward.queries.run import Run
-from autofix_backward.repairs.repair import Obligation, Plans, Repair, with_keyword
+from autofix_backward.repairs.repair import Obligation, Repair, under_no_grad, with_keyword
 from autofix_backward.syntax.calls import keyword_value
 from autofix_backward.syntax.flow import header
-from autofix_codemods.plans import Anchor, Enclose, Insert
+from autofix_codemods.plans import Anchor, Insert
 
 _FLAG = "requires_grad"
 
@@ -23,7 +23,7 @@ def without_grad(row: Sequence[Write]) -> Iterator[Repair]:
     first, last = locate(row[0].execution), locate(row[-1].execution)
     if any(hasattr(x.execution.syntax, "body") or _keeps_result(x) for x in row):
         return
-    plans: Plans = [(first.source, Enclose(first.range, last.range, "torch.no_grad()"))]
+    plans = [under_no_grad(first, last)]
     if not has_torch(first.source):
         imports = (x for x in first.source.tree.body if "torch" in _imported_from(x))
         if (anchor := next(imports, None)) is None:
@@ -34,7 +34,7 @@ def without_grad(row: Sequence[Write]) -> Iterator[Repair]:
         f"change {writers.written(row[0]).quoted} under `torch.no_grad()`",
         "it gets the new values and stays a leaf, and no gradient flows through the write",
         plans,
-        [Obligation(True, "")],
+        [Obligation(True, "the statements only write")],
         remakes_leaves=True,  # The write that raised was no update, so the steps count anew.
         suits_any_caller=True,
     )

@@ -10,19 +10,22 @@ from autofix_backward.facts.events import Write, WriteKind
 from autofix_backward.facts.graph import LAYER, Computation, Node, Tensor, Unknown, ancestors
 from autofix_backward.findings import quoted
 from autofix_backward.libraries.torch.operations import OPERATIONS, RANDOM
+from autofix_backward.project.source import Source
 from autofix_backward.queries.inplace import readers, writers
 from autofix_backward.queries.places import Location, flow_in, is_true, is_variable, keyword, locate
 from autofix_backward.queries.run import Run
+from autofix_backward.repairs.insertion import InsertionPoint
 from autofix_backward.repairs.repair import (
     Obligation,
     Plans,
     Repair,
     replacing,
+    unproved,
     with_keyword,
 )
 from autofix_backward.syntax.calls import callee, last_name
 from autofix_backward.syntax.scanning import statements_in
-from autofix_codemods.plans import Anchor, Insert, Rebind
+from autofix_codemods.plans import Plan, Rebind
 
 _MEANING = "the result is a new tensor with the same values, and the old one stays as it was"
 _FLAG = "inplace"
@@ -45,10 +48,11 @@ def on_a_copy(run: Run, paths: Sequence[Run], write: Write) -> Iterator[Repair]:
     held = run.history.variables(write.execution.frame, [tensor.id] if tensor else [], write.time)
     is_written = any(getattr(each, "storage", None) is write.storage for each in held)
     if tensor and is_written and _has_a_result(write) and write.kind is not WriteKind.INPLACE:
-        place = locate(write.execution)
-        plan = Insert(Anchor(place.range, "before"), f"{tensor.id} = {tensor.id}.clone()")
+        plan = InsertionPoint(write.execution, "before").inserting(
+            f"{tensor.id} = {tensor.id}.clone()"
+        )
         title = f"clone `{tensor.id}` before it is written"
-        yield _repair(title, [(place.source, plan)], paths, _at(write), tensor)
+        yield _repair(title, [plan], paths, _at(write), tensor)
 
 
 def _has_a_result(write: Write) -> bool:
@@ -84,8 +88,8 @@ def is_unseen(
     for run, write in _writes(paths, is_edited):
         if reader := readers.other_reader(run, paths, write, rebound):
             place = writers.writer(write).quoted
-            return Obligation(False, f"{reader.name} is not meant to see what {place} writes")
-    return Obligation(True, "")
+            return unproved(f"{reader.name} is not meant to see what {place} writes")
+    return Obligation(True, "nothing else sees the write")
 
 
 def _writes(paths: Sequence[Run], is_edited: Callable[[Write], bool]) -> list[tuple[Run, Write]]:
@@ -111,9 +115,13 @@ def _repair(
 def _assignment(run: Run, paths: Sequence[Run], write: Write) -> Iterator[Repair]:
     place = writers.written(write)
     if isinstance(target := place.syntax, ast.expr) and _can_be_rebound(run, write, target):
-        plan = Rebind(locate(write.execution).range, place.text)
         title = f"compute {place.quoted} out of place"
-        yield _repair(title, [(place.source, plan)], paths, _at(write), target)
+        yield _repair(title, [_rebinding(write)], paths, _at(write), target)
+
+
+def _rebinding(write: Write) -> tuple[Source, Plan]:
+    tensor = writers.written(write)
+    return tensor.source, Rebind(locate(write.execution).range, tensor.text)
 
 
 def _can_be_rebound(run: Run, write: Write, target: ast.expr) -> bool:
@@ -141,7 +149,7 @@ def _method(paths: Sequence[Run], write: Write) -> Iterator[Repair]:
         if not isinstance(tensor.syntax, ast.Name):
             return
         rebound = tensor.syntax
-        plans.append((tensor.source, Rebind(locate(write.execution).range, tensor.text)))
+        plans.append(_rebinding(write))
     yield _repair(f"use `{name}` in place of `{name}_`", plans, paths, _at(write), rebound)
 
 
@@ -171,7 +179,7 @@ def _flag(paths: Sequence[Run], write: Write) -> Iterator[Repair]:
     elif not _is_discarded(write):
         yield _repair(title, plans, paths, _at(write), None)
     elif isinstance((tensor := writers.written(write)).syntax, ast.Name):
-        plans.append((tensor.source, Rebind(locate(write.execution).range, tensor.text)))
+        plans.append(_rebinding(write))
         yield _repair(f"{title}, and keep the result", plans, paths, _at(write), tensor.syntax)
 
 

@@ -12,13 +12,12 @@ from autofix_backward.facts.values import Value
 from autofix_backward.queries.effects.gradients import value_of
 from autofix_backward.queries.order.guards import apart, guards, in_one_pass
 from autofix_backward.queries.order.timelines import Act, Action, Timeline
-from autofix_backward.queries.places import Location, body_of, locate
+from autofix_backward.queries.places import Location, body_of
 from autofix_backward.queries.run import Run
 from autofix_backward.repairs.insertion import InsertionPoint
 from autofix_backward.repairs.repair import Plans, Repair, regroups, unproved
 from autofix_backward.syntax.names import names_read, writes
 from autofix_backward.syntax.scanning import statements_in
-from autofix_codemods.plans import Repeat
 
 _CHANGES = (
     "you want this: it changes what the program learns, and may call for another learning rate"
@@ -55,11 +54,11 @@ def beside(
 ) -> Iterator[InsertionPoint]:
     """Next to the statements that hold the action and not the other, outermost first."""
     for execution in reversed(apart(action, other) or [action.execution]):
-        if execution.is_statement and not (side == "after" and _leaves(execution)):
+        if execution.is_statement and not (side == "after" and _returns(execution)):
             yield InsertionPoint(execution, side)
 
 
-def _leaves(execution: Execution) -> bool:
+def _returns(execution: Execution) -> bool:
     return isinstance(execution.syntax, ast.Return)
 
 
@@ -70,10 +69,10 @@ def after(timeline: Timeline, action: Action, *acts: Act) -> Iterator[InsertionP
     for execution in action.execution.outwards():
         if execution.is_pass and not _walks_weights(timeline, execution):
             return
-        if execution.is_statement and not _leaves(execution):
+        if execution.is_statement and not _returns(execution):
             around = (x for each in later for x in each.execution.outwards() if x.is_statement)
             last = [execution, *(each for each in around if each.is_beside(execution))][-1]
-            if not _leaves(last):
+            if not _returns(last):
                 yield InsertionPoint(last, "after")
 
 
@@ -106,8 +105,8 @@ def moving(run: Run, execution: Execution, point: InsertionPoint) -> Plans:
     """Nothing, where its names would mean something else there."""
     is_near = execution.frame is point.execution.frame
     fits = _passes_no_use(execution, point) if is_near else _has_same_names(run, execution, point)
-    plan = Repeat(locate(execution).range, point.anchor, move=True)
-    return [(execution.source, plan)] if fits and execution is not point.execution else []
+    is_new_place = execution is not point.execution
+    return [point.repeating(execution, move=True)] if fits and is_new_place else []
 
 
 def _has_same_names(run: Run, execution: Execution, point: InsertionPoint) -> bool:

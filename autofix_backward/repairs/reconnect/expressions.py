@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -13,12 +13,13 @@ from autofix_backward.facts.values import Value
 from autofix_backward.project.source import Source
 from autofix_backward.queries.cut.trail import TO_NUMBER, WRAPPING, Trail, maker
 from autofix_backward.queries.places import Location, has_torch, is_same, locate
-from autofix_backward.repairs.repair import Plans, deleting, replacing
+from autofix_backward.repairs.repair import Plans, deleting, replacing, spliced
 from autofix_backward.syntax.calls import callee, keyword_value
 from autofix_backward.syntax.nesting import nesting_of
 from autofix_codemods.plans import Declined, Delete
 
 _PRIMARY = ast.Name | ast.Attribute | ast.Subscript | ast.Call | ast.List | ast.ListComp
+_ROW = ast.List | ast.Tuple
 _TIGHT = ast.BinOp | ast.UnaryOp | ast.Attribute | ast.Subscript
 
 
@@ -28,7 +29,7 @@ class _Edit(NamedTuple):
     suffix: str = ""
 
 
-class Rewriting:
+class _Rewriting:
     """Edits of one file, which may lie within each other."""
 
     def __init__(self, source: Source) -> None:
@@ -53,10 +54,10 @@ class Rewriting:
         if edit := self.edits.get(node):
             if edit.stacks:
                 return self._stacked(edit.kept) + edit.suffix
-            return (
-                self._primary(edit.kept) if edit.suffix else self._text(edit.kept)
-            ) + edit.suffix
-        return self._with(node, self._edited_in(node), self._in_place)
+            kept = self._primary(edit.kept) if edit.suffix else self._text(edit.kept)
+            return kept + edit.suffix
+        parts = {each: self._in_place(each) for each in self._edited_in(node)}
+        return spliced(Location(self._source, node), parts)
 
     def _edited_in(self, node: ast.AST) -> Iterator[ast.expr]:
         for child in ast.iter_child_nodes(node):
@@ -64,16 +65,6 @@ class Rewriting:
                 yield child
             else:
                 yield from self._edited_in(child)
-
-    def _with(
-        self, node: ast.expr, parts: Iterator[ast.expr], new: Callable[[ast.expr], str]
-    ) -> str:
-        (done, end), text, pieces = Location(self._source, node).range, self._source.text, []
-        for part in sorted(parts, key=lambda each: (each.lineno, each.col_offset)):
-            start, stop = Location(self._source, part).range
-            pieces += [text[done:start], new(part)]
-            done = stop
-        return "".join([*pieces, text[done:end]])
 
     def _in_place(self, node: ast.expr) -> str:
         is_tight = isinstance(self._nesting.parents[node], _TIGHT)
@@ -87,12 +78,12 @@ class Rewriting:
 
     def _stacked(self, node: ast.expr, like: str = "") -> str:
         """In a list that is written out, each row is stacked, and each number made a tensor."""
-        if not isinstance(node, ast.List | ast.Tuple):
+        if not isinstance(node, _ROW):
             return f"torch.stack({self._text(node)})"
         like = like or next(self._primary(x) for x in _entries(node) if not _is_number(x))
 
         def entry(each: ast.expr) -> str:
-            if isinstance(each, ast.List | ast.Tuple):
+            if isinstance(each, _ROW):
                 return self._stacked(each, like)
             return (
                 f"torch.full_like({like}, {self._text(each)})"
@@ -100,11 +91,12 @@ class Rewriting:
                 else self._text(each)
             )
 
-        return f"torch.stack({self._with(node, iter(node.elts), entry)})"
+        entries = {each: entry(each) for each in node.elts}
+        return f"torch.stack({spliced(Location(self._source, node), entries)})"
 
 
 def _entries(node: ast.expr) -> list[ast.expr]:
-    is_list = isinstance(node, ast.List | ast.Tuple)
+    is_list = isinstance(node, _ROW)
     return [x for each in getattr(node, "elts", ()) for x in _entries(each)] if is_list else [node]
 
 
@@ -134,7 +126,7 @@ def _does_nothing(statement: ast.stmt, text: str) -> bool:
 
 def undone(trail: Trail, steps: Sequence[Computation], route: Sequence[Computation]) -> Plans:
     """Raises Declined where one of them is not written in a known way."""
-    files: dict[Source, Rewriting] = {}
+    files: dict[Source, _Rewriting] = {}
     plans: Plans = []
     for step in steps:
         source, site = step.execution.source, step.site
@@ -143,7 +135,7 @@ def undone(trail: Trail, steps: Sequence[Computation], route: Sequence[Computati
                 raise Declined("the statement assigns more than the flag")
             plans.append(deleting(step.execution))
         else:
-            files.setdefault(source, Rewriting(source)).edits[site] = _edit(trail, step, route)
+            files.setdefault(source, _Rewriting(source)).edits[site] = _edit(trail, step, route)
     return [*dict.fromkeys(plans), *(plan for each in files.values() for plan in each.plans())]
 
 
@@ -187,16 +179,17 @@ def _unwrapped(
             raise Declined("an entry is no tensor")
     if not all(_has_no_dimension(each, step.time) for each in step.operands):
         is_reduced = trail.users[step] and all(x.result.scalar for x in trail.users[step])
-        shape, rows = [], call.args[0]
-        while isinstance(rows, ast.List | ast.Tuple) and isinstance(
-            rows.elts[0], ast.List | ast.Tuple
-        ):
-            shape.append(str(len(rows.elts)))
-            rows = rows.elts[0]
-        # Each had one element, in any number of dimensions.
-        flat = f".view({', '.join(shape)}, -1)" if shape else ".flatten()"
-        suffix = suffix if is_reduced else flat + suffix
+        suffix = suffix if is_reduced else _flattening(call.args[0]) + suffix
     return _Edit(call.args[0], True, suffix)
+
+
+def _flattening(rows: ast.expr) -> str:
+    """Each entry had one element, in any number of dimensions."""
+    shape = []
+    while isinstance(rows, _ROW) and isinstance(rows.elts[0], _ROW):
+        shape.append(str(len(rows.elts)))
+        rows = rows.elts[0]
+    return f".view({', '.join(shape)}, -1)" if shape else ".flatten()"
 
 
 def _has_no_dimension(tensor: Tensor, time: int) -> bool:

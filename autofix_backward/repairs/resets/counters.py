@@ -13,7 +13,7 @@ from autofix_backward.facts.values import Const
 from autofix_backward.queries.places import locate, total_of
 from autofix_backward.queries.reuse import ReuseEvidence
 from autofix_backward.repairs.insertion import InsertionPoint, is_conditional
-from autofix_backward.repairs.repair import Obligation, Plans, unproved
+from autofix_backward.repairs.repair import Draft, Plans, unproved
 from autofix_backward.syntax.calls import callee
 from autofix_backward.syntax.flow import header
 
@@ -111,9 +111,7 @@ def _making(evidence: ReuseEvidence, complete: int, stores: Sequence[Store]) -> 
     return found
 
 
-def restarted(
-    evidence: ReuseEvidence, point: InsertionPoint, counters: Counters
-) -> tuple[Plans, list[Obligation]]:
+def restarted(evidence: ReuseEvidence, point: InsertionPoint, counters: Counters) -> Draft:
     """A count may be that of the terms, or of all steps. Other readers speak for the second."""
     plans: Plans = []
     obligations = []

@@ -22,6 +22,10 @@ def advice_on_weights(evidence: ReuseEvidence) -> str | None:
     )
 
 
+def keeps_its_value(name: str, is_proved: bool = False) -> Obligation:
+    return Obligation(is_proved, f"{name} is meant to keep its value from step to step")
+
+
 def goes_on(evidence: ReuseEvidence) -> list[Obligation]:
     """What it takes to keep the values, and cut only the graph."""
     hops = handed_on(evidence)
@@ -35,7 +39,7 @@ def goes_on(evidence: ReuseEvidence) -> list[Obligation]:
     )
     return [
         Obligation(not (is_learned or is_open), "each batch continues the one before"),
-        Obligation(not is_total, f"{evidence.name} is meant to keep its value from step to step"),
+        keeps_its_value(evidence.name, not is_total),
         Obligation(
             carriers.is_a_state(evidence, starts),
             f"{evidence.name} is a state, and no input that a result overwrites",

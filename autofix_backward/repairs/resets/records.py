@@ -124,8 +124,7 @@ def _serves_the_loss(
 def _counts_terms(load: Load, length: ast.AST) -> bool:
     """It divides their sum, or indexes them."""
     for each in nesting_of(load.execution.source.tree).outwards(length):
-        is_divisor = isinstance(each, ast.BinOp) and isinstance(each.op, ast.Div)
-        if is_divisor and isinstance(each, ast.BinOp) and each.right is length:
+        if isinstance(each, ast.BinOp) and isinstance(each.op, ast.Div) and each.right is length:
             return True
         if isinstance(each, ast.Slice) or callee(each) in ("range", "arange", "zeros", "ones"):
             return True

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cache
-from typing import NamedTuple
 
 from autofix_backward.facts.containers import (
     Container,
@@ -16,8 +15,9 @@ from autofix_backward.facts.containers import (
 )
 from autofix_backward.facts.events import Store
 from autofix_backward.facts.graph import Tensor
-from autofix_backward.facts.scopes import Function, Import
-from autofix_backward.facts.values import External, Value
+from autofix_backward.facts.scopes import Function
+from autofix_backward.facts.values import Value
+from autofix_backward.project.source import Source
 from autofix_backward.queries.effects.setters import Setters
 from autofix_backward.queries.gaps import within_reach
 from autofix_backward.queries.history import AccessPath, History, Hop
@@ -27,18 +27,13 @@ from autofix_backward.queries.values.expressions import stored_expression
 from autofix_backward.queries.values.starts import first_store, makes_weights, methods
 from autofix_backward.repairs.holders import unshadowed
 from autofix_backward.repairs.insertion import InsertionPoint
-from autofix_backward.repairs.repair import Obligation, Plans
+from autofix_backward.repairs.repair import Draft, Obligation, Plans, spliced
 from autofix_backward.repairs.resets import walks
 from autofix_backward.syntax.flow import uses
 from autofix_backward.syntax.names import names_in
-from autofix_codemods.plans import Insert, Repeat
+from autofix_codemods.plans import Plan
 
 _FEW_CALLS = 3  # More read better as one walk over the model.
-
-
-class Reset(NamedTuple):
-    plans: Plans
-    obligations: list[Obligation]
 
 
 def _setters(evidence: ReuseEvidence, hops: Sequence[Hop]) -> Setters:
@@ -104,7 +99,7 @@ def _needs_no_arguments(evidence: ReuseEvidence, method: Function) -> bool:
 
 def by_first_value(
     evidence: ReuseEvidence, point: InsertionPoint, hops: Sequence[Hop]
-) -> Iterator[Reset]:
+) -> Iterator[Draft]:
     """The author's statement once more; or else only the value that it gave the carrier."""
     stores = []
     for hop in hops:
@@ -118,12 +113,12 @@ def by_first_value(
     options = [list(_again(evidence, point, store, setters)) for store in stores]
     for choice in (0, -1) if options and all(options) else ():
         plans, owed = zip(*(each[choice] for each in options), strict=True)
-        yield Reset([(point.execution.source, plan) for plan in plans], list(owed))
+        yield list(plans), list(owed)
 
 
 def _again(
     evidence: ReuseEvidence, point: InsertionPoint, store: Store, setters: Setters
-) -> Iterator[tuple[Insert | Repeat, Obligation]]:
+) -> Iterator[tuple[tuple[Source, Plan], Obligation]]:
     def is_the_same(code: Location, has_same_names: bool) -> Obligation:
         return Obligation(
             has_same_names
@@ -140,13 +135,12 @@ def _again(
     value = _assigned(store)
     sets_others = own is store.execution and value is not None and not _is_single(store)
     if own and not constructs and not sets_others and not hasattr(own.syntax, "body"):
-        repeat = Repeat(locate(own).range, point.anchor)
-        yield repeat, is_the_same(locate(own), _has_same_names(point, own.syntax))
+        yield point.repeating(own), is_the_same(locate(own), _has_same_names(point, own.syntax))
         if own is store.execution:
             return
     if name and value and (text := _translated(history, point, store, value)):
         name = unshadowed(point, name)
-        insert = Insert(point.anchor, f"{name.text} = {text}", name.each)
+        insert = point.inserting(f"{name.text} = {text}", name.each)
         is_unchanged = _has_same_attributes(history, store, value)
         yield insert, is_the_same(locate(store.execution, value), is_unchanged)
 
@@ -205,28 +199,19 @@ def _translated(
     history: History, point: InsertionPoint, store: Store, value: ast.expr
 ) -> str | None:
     """The expression as it must be written at that point, if its names mean the same there."""
-    original = Location(store.execution.source, value)
-    text, start = original.text, original.range.start
     names = history.names(point.execution.frame, point.time)
-    used = [each for each in ast.walk(value) if isinstance(each, ast.Name)]
-    for each in sorted(used, key=lambda name: (name.lineno, name.col_offset), reverse=True):
+    renamed: dict[ast.expr, str] = {}
+    for each in (x for x in ast.walk(value) if isinstance(x, ast.Name)):
         then = history.variable(store.execution.frame, each.id, store.time)
         now = history.variable(point.execution.frame, each.id, point.time)
-        if then is None or (now and is_equal(then[1], now[1])):
+        if then is None or (now and _is_same_value(then[1], now[1])):
             continue
         if then[1] not in names:
             return None
-        first, last = Location(original.source, each).range
-        text = text[: first - start] + names[then[1]].text + text[last - start :]
-    return text
+        renamed[each] = names[then[1]].text
+    return spliced(locate(store.execution, value), renamed)
 
 
-def is_equal(first: Value, second: Value) -> bool:
-    """Imports are read as late as possible, so one may stand for a value that is not read yet."""
-
-    def key(value: Value) -> object:
-        if isinstance(value, Import):
-            return f"{value.module}.{value.member}" if value.member else value.module
-        return value.name if isinstance(value, External) else identity(value)
-
-    return first is second or key(first) == key(second)
+def _is_same_value(first: Value, second: Value) -> bool:
+    ours, theirs = (walks.imported_name(each) or identity(each) for each in (first, second))
+    return first is second or ours == theirs

@@ -24,7 +24,15 @@ from autofix_backward.repairs import insertion
 from autofix_backward.repairs.cuts import detach
 from autofix_backward.repairs.cuts.cut_types import types_of
 from autofix_backward.repairs.insertion import InsertionPoint
-from autofix_backward.repairs.repair import Ignores, Obligation, Plans, Repair, cut_at, replacing
+from autofix_backward.repairs.repair import (
+    Draft,
+    Ignores,
+    Obligation,
+    Plans,
+    Repair,
+    cut_at,
+    replacing,
+)
 from autofix_backward.syntax.flow import ENTRY, defines
 from autofix_backward.syntax.names import is_read, is_target
 from autofix_backward.syntax.nesting import nesting_of
@@ -114,7 +122,7 @@ class _Split:
             and self._later_need() is Need.NUMBER
         )
 
-    def ways(self, kept: One) -> Iterator[tuple[Plans, list[Obligation]]]:
+    def ways(self, kept: One) -> Iterator[Draft]:
         claim = f"nothing else differentiates {self.total.quoted}"
         owed = [Obligation(self._later_need() is not Need.GRAPH, claim)]
         statement = self._execution.syntax
@@ -166,9 +174,7 @@ class _Split:
                 return None
         return Location(self._source, term)
 
-    def _inner_sum(
-        self, kept: One, owed: list[Obligation]
-    ) -> Iterator[tuple[Plans, list[Obligation]]]:
+    def _inner_sum(self, kept: One, owed: list[Obligation]) -> Iterator[Draft]:
         """Several terms a step: they get a sum of their own, which then goes into the total."""
         evidence, frame, name = self._evidence, self._execution.frame, self._name
         points = insertion.before_step(evidence, self._execution)

@@ -48,28 +48,28 @@ def _is_zero(start: Store) -> bool:
     )
 
 
-class Purpose(NamedTuple):
+class SumPurpose(NamedTuple):
     is_total: bool  # It more likely reports many steps than one.
     is_proved: bool  # All its reads agree on that.
 
 
-def purpose(evidence: ReuseEvidence, node: Node, hop: Hop) -> Purpose:
+def purpose(evidence: ReuseEvidence, node: Node, hop: Hop) -> SumPurpose:
     start = first_store(evidence.history, evidence.held_by or hop)
     readings = Readings(evidence, node, hop, start).all()
     if readings <= {Reading.STEP}:
-        return Purpose(False, True)
+        return SumPurpose(False, True)
     if not evidence.repeats or (start and start.node):
-        return Purpose(False, False)  # `loss = penalty` is the start of one step's loss.
+        return SumPurpose(False, False)  # `loss = penalty` is the start of one step's loss.
     agree = readings <= {Reading.TOTAL, Reading.LAST}
     if readings & {Reading.TOTAL, Reading.UNKNOWN}:
-        return Purpose(True, agree)
+        return SumPurpose(True, agree)
     # With one term for each step, there is no reason to add but a total.
     has_one_term = not counters.has_several_terms(evidence, node.execution)
     if has_one_term and agree:
-        return Purpose(True, progress.takes_new_input(evidence))
+        return SumPurpose(True, progress.takes_new_input(evidence))
     if start and start.execution.innermost_pass:
-        return Purpose(True, False)
-    return Purpose(False, bool(evidence.own_passes(node.execution)))  # The final loss.
+        return SumPurpose(True, False)
+    return SumPurpose(False, bool(evidence.own_passes(node.execution)))  # The final loss.
 
 
 def restarts(evidence: ReuseEvidence, node: Node, hop: Hop) -> Iterator[Repair]:
@@ -91,7 +91,7 @@ def restarts(evidence: ReuseEvidence, node: Node, hop: Hop) -> Iterator[Repair]:
             name = holders.unshadowed(point, name)
             zero = point.inserting(f"{name.text} = 0", name.each)
             claim = f"{total} is meant to start from zero"
-            ways = [reset.Reset([zero], [Obligation(is_zero, claim)])]
+            ways = [([zero], [Obligation(is_zero, claim)])]
         zeros, owed = counters.restarted(evidence, point, beside)
         for plans, obligations in ways:
             first_value = "its first value" if start and start.node and not is_a_term else "zero"

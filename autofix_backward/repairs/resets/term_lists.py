@@ -14,7 +14,7 @@ from autofix_backward.queries.reuse import ReuseEvidence
 from autofix_backward.queries.values.running import is_linear
 from autofix_backward.repairs import insertion, placement
 from autofix_backward.repairs.insertion import InsertionPoint
-from autofix_backward.repairs.repair import Obligation, Repair, with_keyword
+from autofix_backward.repairs.repair import Obligation, Repair, listing, with_keyword
 from autofix_backward.repairs.resets import carried, counters, records
 
 
@@ -44,7 +44,7 @@ def clears(evidence: ReuseEvidence, hops: Sequence[Hop]) -> Iterator[Repair]:
     emptied = [*lists, *(each for each in companions if each not in growing)]
     for point in points:
         if names := _list_names(evidence, point, emptied):
-            listed = " and ".join(f"`{name}`" for name in names)
+            listed = listing(names)
             clears = [point.inserting(f"{name}.clear()") for name in names]
             zeros, owed = counters.restarted(evidence, point, beside)
             yield Repair(

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence, Set
 
 from autofix_backward.facts.containers import Object
 from autofix_backward.facts.graph import Unknown
-from autofix_backward.facts.scopes import Function, Import
+from autofix_backward.facts.scopes import Function, Import, Package
 from autofix_backward.facts.values import External, Value
 from autofix_backward.libraries.frameworks import stateful
 from autofix_backward.libraries.torch.module_tree import is_module, members, submodules
@@ -98,9 +98,14 @@ def _functional(evidence: ReuseEvidence, point: InsertionPoint) -> str | None:
     frame = point.execution.frame
     for name in frame.module.variables:
         _, value = evidence.history.variable(frame, name, point.time) or (None, None)
-        dotted = value.name if isinstance(value, External) else ""
-        if type(value) is Import:
-            dotted = ".".join(filter(None, (value.module, value.member)))
+        dotted = "" if isinstance(value, Package) else imported_name(value)
         if dotted.startswith("spikingjelly.") and dotted.endswith(".functional"):
             return name
     return None
+
+
+def imported_name(value: Value | None) -> str:
+    """Imports are read as late as possible, so one may stand for a value that is not read yet."""
+    if isinstance(value, Import):
+        return ".".join(filter(None, (value.module, value.member)))
+    return value.name if isinstance(value, External) else ""

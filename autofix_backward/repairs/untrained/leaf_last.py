@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
-from autofix_backward.facts.graph import LAYER, Tensor, ancestors
+from autofix_backward.facts.graph import LAYER, Node, Tensor, ancestors
 from autofix_backward.libraries.torch.operations import RANDOM
 from autofix_backward.queries import gaps
 from autofix_backward.queries.cut.idle import Gradients
 from autofix_backward.queries.inplace.readers import other_names
+from autofix_backward.queries.places import Location
 from autofix_backward.queries.run import Run
 from autofix_backward.queries.untrained.non_leaves import NonLeaf, makes_a_leaf
 from autofix_backward.repairs import leaves
-from autofix_backward.repairs.repair import Obligation, Repair, cut_at, none_of, replacing
+from autofix_backward.repairs.repair import Obligation, Repair, none_of
 from autofix_backward.syntax.calls import callee
-from autofix_codemods.plans import One
 
 
 def repairs(run: Run, paths: Sequence[Run], found: NonLeaf) -> Iterator[Repair]:
@@ -27,11 +27,7 @@ def repairs(run: Run, paths: Sequence[Run], found: NonLeaf) -> Iterator[Repair]:
     yield Repair(
         "make the leaf last" if is_own else "make a leaf of it with `.detach().requires_grad_()`",
         "it starts from the same numbers, and the optimizer trains it",
-        [
-            replacing(value, leaves.asked_last(value, creations[0]))
-            if is_own
-            else cut_at(value, One("leaf"))
-        ],
+        [leaves.as_leaf(value, creations[0] if is_own else None)],
         list(_obligations(run, paths, found)),
         remakes_leaves=True,
     )
@@ -64,15 +60,10 @@ def _obligations(run: Run, paths: Sequence[Run], found: NonLeaf) -> Iterator[Obl
     # What a model gives is a first value; what is done to it afterwards may be a constraint.
     formula = nodes if plain else nodes - ancestors(x for x in nodes if x.operation == LAYER)
     is_free = all(map(leaves.only_rescales, formula)) or (
-        bool(plain) and not is_named and _is_affine(found)
+        bool(plain) and not is_named and _is_affine(found.value, nodes)
     )
-    yield Obligation(
-        is_free, f"{name} may take any value in training, and the formula only gives its first one"
-    )
-    is_written = any(
-        x.target and tensor in (x.target, x.target.base) and x.grad_enabled and x.version
-        for x in run.trace.writes
-    )
+    yield leaves.is_unconstrained(is_free, name)
+    is_written = leaves.is_written_with_grad(run, [tensor])
     unseen = (
         x for x in gaps.unfollowed(run, paths) if x.is_for_effect or isinstance(x.site, ast.stmt)
     )
@@ -83,21 +74,14 @@ def _obligations(run: Run, paths: Sequence[Run], found: NonLeaf) -> Iterator[Obl
     )
 
 
-def _is_affine(found: NonLeaf) -> bool:
+def _is_affine(value: Location, nodes: Collection[Node]) -> bool:
     """Noise around a starting value."""
-    nodes = ancestors([found.node] if found.node else [])
-    is_noise = any(callee(each) in RANDOM for each in ast.walk(found.value.syntax))
+    is_noise = any(callee(each) in RANDOM for each in ast.walk(value.syntax))
     is_chain = all(len(x.parents) + len(x.leaves) == 1 for x in nodes)
-    return (
-        is_noise
-        and is_chain
-        and all(
-            x.operation in ("add", "sub")
-            or leaves.only_rescales(x)
-            or (
-                x.operation in ("mul", "div")
-                and all(y.scalar for y in x.operands if not (y.leaf or y.node))
-            )
-            for x in nodes
-        )
-    )
+    return is_noise and is_chain and all(map(_shifts_or_scales, nodes))
+
+
+def _shifts_or_scales(node: Node) -> bool:
+    factors = (each for each in node.operands if not (each.leaf or each.node))
+    scales = node.operation in ("mul", "div") and all(each.scalar for each in factors)
+    return scales or node.operation in ("add", "sub") or leaves.only_rescales(node)

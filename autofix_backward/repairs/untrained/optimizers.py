@@ -1,4 +1,4 @@
-"""Builds an optimizer later or for another model, or keeps the tensor that it holds."""
+"""Gives an optimizer the weights that replace its own, or keeps the tensor that it holds."""
 
 from __future__ import annotations
 
@@ -8,15 +8,13 @@ from collections.abc import Iterator, Sequence
 from autofix_backward.facts.executions import Execution
 from autofix_backward.facts.graph import Tensor
 from autofix_backward.libraries.torch.module_tree import is_module
-from autofix_backward.project.source import Source
-from autofix_backward.queries import gaps
-from autofix_backward.queries.places import Location, frames, has_torch, locate, walk
-from autofix_backward.queries.untrained.optimizers import Mismatch, Replacement
+from autofix_backward.queries.places import frames, has_torch, locate
+from autofix_backward.queries.untrained.optimizers import Replacement
 from autofix_backward.queries.untrained.strays import Strays
 from autofix_backward.repairs.insertion import InsertionPoint
-from autofix_backward.repairs.repair import Plans, Repair, deleting, replacing, unproved
+from autofix_backward.repairs.repair import Plans, Repair, deleting, unproved
 from autofix_backward.syntax.calls import callee
-from autofix_codemods.plans import Insert, Plan, Repeat
+from autofix_codemods.plans import Insert
 
 _LEARNS = unproved("the new weights are meant to learn: today they do not")
 _RELEAFING = ("requires_grad_", "detach", "clone")
@@ -27,10 +25,8 @@ def after_replacement(strays: Strays, found: Sequence[Replacement]) -> Iterator[
     has_stepped = any(
         x.optimizer is first.group.optimizer and x.time < first.store.time for x in strays.steps
     )
-    is_each_step = first.store.execution.innermost_pass is not None and any(
-        x.syntax is first.store.execution.innermost_pass.syntax
-        for x in first.backward.execution.passes()[:1]
-    )
+    loop, training = first.store.execution.innermost_pass, first.backward.execution.innermost_pass
+    is_each_step = loop is not None and training is not None and loop.syntax is training.syntax
     if has_stepped or is_each_step:
         yield from _in_place(first)
     if not is_each_step:
@@ -49,10 +45,8 @@ def _in_place(found: Replacement) -> Iterator[Repair]:
         return
     if statement.targets != [store.target]:
         return
-    target, value = (
-        locate(store.execution, store.target),
-        locate(store.execution, _numbers(statement.value)),
-    )
+    target = locate(store.execution, store.target)
+    value = locate(store.execution, _numbers(statement.value))
     anchor = InsertionPoint(store.execution, "before").anchor
     copy = Insert(anchor, f"{target.text}.copy_({value.text})", context="torch.no_grad()")
     yield Repair(
@@ -81,8 +75,8 @@ def _later(strays: Strays, found: Sequence[Replacement], has_stepped: bool) -> I
     group = found[0].group
     stores = [x.store for x in found if x.backward is found[0].backward]
     around = [x for x in stores[-1].execution.outwards() if x.is_statement]
-    frames = {each.frame for each in around}
-    built = next((x for x in group.execution.outwards() if x.frame in frames), None)
+    shared = {each.frame for each in around}
+    built = next((x for x in group.execution.outwards() if x.frame in shared), None)
     anchor = built and next(each for each in around if each.frame is built.frame)
     if (
         not built
@@ -109,8 +103,7 @@ def _later(strays: Strays, found: Sequence[Replacement], has_stepped: bool) -> I
                 is_moved = False
     if any(_uses(anchor, each) for each in moved):
         return
-    place = InsertionPoint(anchor, "after").anchor
-    plans: Plans = [(x.source, Repeat(locate(x).range, place, move=is_moved)) for x in moved]
+    plans = [InsertionPoint(anchor, "after").repeating(each, move=is_moved) for each in moved]
     name = locate(built, built.syntax.targets[0]).quoted
     yield Repair(
         f"build {name} {'' if is_moved else 'again '}after {locate(anchor).quoted}",
@@ -124,8 +117,8 @@ def _later(strays: Strays, found: Sequence[Replacement], has_stepped: bool) -> I
 
 def _added(strays: Strays, found: Sequence[Replacement]) -> Iterator[Repair]:
     """For an optimizer that is built elsewhere. A scheduler would not know the new group."""
-    run, plans = strays.run, list[tuple[Source, Plan]]()
-    optimizer = found[0].group.optimizer
+    run, optimizer = strays.run, found[0].group.optimizer
+    plans: Plans = []
     groups = [each for each in run.trace.parameter_groups if each.optimizer is optimizer]
     if len(groups) > 1 or any(
         getattr(x.value, "library", "") == "Scheduler" for x in run.trace.stores
@@ -168,49 +161,5 @@ def _uses(reader: Execution, writer: Execution) -> bool:
     written = set(map(ast.unparse, targets))
     return any(
         isinstance(x, ast.Name | ast.Attribute) and ast.unparse(x) in written
-        for x in walk([reader.syntax])
+        for x in ast.walk(reader.syntax)
     )
-
-
-def swapping(strays: Strays, found: Mismatch) -> Iterator[Repair]:
-    """Only where one model has all the weights that are left over."""
-    run, group = strays.run, found.group
-    for execution in (each for each in group.execution.outwards() if each.is_statement):
-        names = run.history.names(execution.frame, execution.start)
-        trainable = {
-            value: {
-                x for x in gaps.leaves_within(run, [value], found.backward.time) if x.requires_grad
-            }
-            for value in names
-            if is_module(value) or getattr(value, "is_model", False)
-        }
-        texts = {names[x].text: leaves for x, leaves in trainable.items() if not names[x].each}
-        taken = set().union(*strays.held.values())
-        models = [
-            text for text, leaves in texts.items() if found.reached <= leaves and not leaves & taken
-        ]
-        if not isinstance(execution.syntax, ast.Assign | ast.Return) or not models:
-            continue
-        held = strays.held[group.optimizer]
-        given: list[ast.expr] = [
-            x
-            for x in ast.walk(execution.syntax)
-            if isinstance(x, ast.Name | ast.Attribute) and texts.get(ast.unparse(x)) == held
-        ]
-        walks = (x for x in ast.walk(execution.syntax) if isinstance(x, ast.Attribute))
-        given = given or [
-            x.value for x in walks if x.attr == "parameters" and isinstance(x.value, ast.Call)
-        ]
-        if len(given) == 1:
-            model, old = (
-                min(models, key=lambda text: len(texts[text])),
-                Location(execution.source, given[0]),
-            )
-            yield Repair(
-                f"give the optimizer the parameters of `{model}`",
-                f"`{model}` starts to learn",
-                [replacing(old, model)],
-                [unproved(f"this optimizer is meant for `{model}`, and not for {old.quoted}")],
-                remakes_leaves=True,
-            )
-            return

@@ -18,30 +18,26 @@ from autofix_backward.rules.diagnosis import Diagnosis, Program
 def diagnose(rule: Rule, program: Program) -> Iterator[Diagnosis]:
     for run in program.paths:
         for term in terms.dead_terms(run):
-            found = term.found
-            if is_weak(losses.unseen_graphs(found.trail)) or terms.is_ever_alive(
-                term, program.paths
+            if (
+                not is_weak(losses.unseen_graphs(term.found.trail))
+                and not terms.is_ever_alive(term, program.paths)
+                and losses.is_certain(term.found, program.paths)
             ):
-                continue
-            if losses.is_certain(found, program.paths):
                 yield _diagnosis(rule, program, term)
 
 
 def _diagnosis(rule: Rule, program: Program, term: DeadTerm) -> Diagnosis:
     found, addition = term.found, locate(term.addition.execution, term.addition.site)
     added = Step(addition.span, "adds the term's value to the loss, and nothing to the gradient")
-    return Diagnosis(
+    message = f"a term of the loss has no effect on training, because of {found.location.quoted}"
+    meaning = "the term's gradient changes what is learned"
+    diagnosis = description.describe(
         rule,
-        found.run,
-        program.paths,
-        found.location,
-        f"a term of the loss has no effect on training, because of {found.location.quoted}",
-        description.label(found),
-        description.story(found, added),
-        description.advice(found),
-        lambda: [
-            uncut.repairs(found, program.paths, "the term's gradient changes what is learned")
-        ],
-        backwards=[found.backward],
-        obligations=[unproved("the term is meant to train the weights: today it does not")],
+        program,
+        found,
+        message,
+        [added],
+        lambda: [uncut.repairs(found, program.paths, meaning)],
     )
+    learns = unproved("the term is meant to train the weights: today it does not")
+    return diagnosis._replace(obligations=[learns])

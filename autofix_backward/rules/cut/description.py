@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from autofix_backward.facts.graph import FOREIGN, Backward, Computation
-from autofix_backward.findings import Basis, Step
+from autofix_backward.facts.graph import FOREIGN, Backward
+from autofix_backward.findings import Basis, Rule, Step
 from autofix_backward.queries.cut import losses, modes
 from autofix_backward.queries.cut.losses import Severed
 from autofix_backward.queries.cut.trail import EXPORTING, TO_NUMBER, WRAPPING, Trail
@@ -14,7 +14,7 @@ from autofix_backward.queries.places import locate
 from autofix_backward.queries.premises import is_weak
 from autofix_backward.queries.reuse import backward_location
 from autofix_backward.queries.run import Run
-from autofix_backward.rules.diagnosis import Program
+from autofix_backward.rules.diagnosis import Diagnosis, Meanings, Program
 
 
 class Failure(NamedTuple):
@@ -52,7 +52,30 @@ def cut_failures(program: Program) -> Iterator[tuple[Severed, Basis]]:
             yield found, failure.basis
 
 
-def label(found: Severed) -> str:
+def describe(
+    rule: Rule,
+    program: Program,
+    found: Severed,
+    message: str,
+    last: Sequence[Step],
+    meanings: Meanings,
+) -> Diagnosis:
+    """`last` ends its story."""
+    return Diagnosis(
+        rule,
+        found.run,
+        program.paths,
+        found.location,
+        message,
+        _label(found),
+        story(found, *last),
+        _advice(found),
+        meanings,
+        backwards=[found.backward],
+    )
+
+
+def _label(found: Severed) -> str:
     step = found.culprit
     if not found.is_removable:
         is_foreign = step.operation == FOREIGN or step.operation in EXPORTING
@@ -72,14 +95,14 @@ def label(found: Severed) -> str:
     )
 
 
-def advice(found: Severed) -> str:
+def _advice(found: Severed) -> str:
     if found.is_removable:
         return "keep the graph from the weights to the loss, and cut only what you log"
     return "compute the loss from the model's raw output, with differentiable torch operations"
 
 
 def story(found: Severed, *last: Step) -> list[Step]:
-    step: Computation = found.culprit
+    step = found.culprit
     steps = []
     if found.is_removable and not losses.is_explicit(step) and modes.cause(found.run, step):
         steps.append(

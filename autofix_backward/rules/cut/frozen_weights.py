@@ -9,7 +9,7 @@ from autofix_backward.queries import gaps
 from autofix_backward.queries.cut import frozen, losses
 from autofix_backward.queries.cut.frozen import Frozen
 from autofix_backward.queries.places import locate
-from autofix_backward.repairs.reconnect import switches
+from autofix_backward.repairs.reconnect import requires_grad, unfreeze
 from autofix_backward.rules.cut import description
 from autofix_backward.rules.cut.description import Failure
 from autofix_backward.rules.diagnosis import Diagnosis, Program
@@ -65,7 +65,7 @@ def _frozen(rule: Rule, program: Program, failure: Failure, found: Frozen) -> Di
         "freezes the weights that are meant to learn",
         [Step(use.span, "so this forward builds no graph"), description.raising(found.backward)],
         "call `requires_grad_(True)` on the layers that are meant to learn",
-        lambda: [switches.thawing(found)],
+        lambda: [unfreeze.repairs(found)],
         failure.basis,
         backwards=[found.backward],
         raises=True,
@@ -90,7 +90,7 @@ def _never_asked(rule: Rule, program: Program, failure: Failure) -> Iterator[Dia
             "makes a tensor without `requires_grad`",
             [description.raising(backward)],
             "call `.requires_grad_()` on it before the forward",
-            lambda: [switches.asking(run, tensors)],
+            lambda: [requires_grad.where_made(run, tensors)],
             failure.basis,
             backwards=[backward],
             raises=True,

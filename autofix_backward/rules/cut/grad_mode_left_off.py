@@ -38,7 +38,7 @@ def diagnose(rule: Rule, program: Program) -> Iterator[Diagnosis]:
 
 
 def _meanings(found: Severed, switch: ModeSwitch, program: Program) -> list[Iterator[Repair]]:
-    return [switches.mode_repairs(found, switch, program.paths)]
+    return [switches.repairs(found, switch, program.paths)]
 
 
 def _may_be_undone(found: Severed, switch: ModeSwitch) -> bool:

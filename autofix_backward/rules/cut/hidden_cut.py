@@ -39,16 +39,9 @@ def _diagnosis(rule: Rule, program: Program, found: Severed) -> Diagnosis:
     ]
     if (made := idle.disguise(found)) and made.syntax is not found.culprit.execution.syntax:
         steps.insert(0, Step(locate(made).span, "makes a new leaf, which only hides the error"))
-    return Diagnosis(
-        rule,
-        found.run,
-        program.paths,
-        found.location,
-        f"the weights behind {found.location.quoted} never get a gradient",
-        description.label(found),
-        description.story(found, *steps),
-        description.advice(found),
-        lambda: [uncut.repairs(found, program.paths, "the weights behind the cut start to learn")],
-        backwards=[found.backward],
-        obligations=[unproved(_LEARNS)],
+    message = f"the weights behind {found.location.quoted} never get a gradient"
+    meaning = "the weights behind the cut start to learn"
+    diagnosis = description.describe(
+        rule, program, found, message, steps, lambda: [uncut.repairs(found, program.paths, meaning)]
     )
+    return diagnosis._replace(obligations=[unproved(_LEARNS)])

@@ -12,7 +12,6 @@ from autofix_backward.queries.inplace import certainty, readers, writers
 from autofix_backward.queries.inplace.overwrites import Overwrite, overwrites
 from autofix_backward.queries.inplace.parts import stale_parts
 from autofix_backward.queries.places import Location, locate
-from autofix_backward.queries.premises import is_weak
 from autofix_backward.queries.reuse import backward_location
 from autofix_backward.queries.run import Run
 from autofix_backward.repairs.inplace import clones, out_of_place
@@ -29,7 +28,7 @@ def diagnose(rule: Rule, program: Program) -> Iterator[Diagnosis]:
             key = found.node.site, found.saved.role
             if key not in own or own[key][1]:
                 basis = certainty.of_overwrite(run, found)
-                if program.tries_weak or not is_weak(basis):
+                if program.backs(basis):
                     own[key] = found, basis
         for own in filter(None, by_cause.values()):
             ranked = sorted(own.values(), key=lambda each: len(each[1]))

@@ -11,7 +11,6 @@ from autofix_backward.findings import Basis, Rule, Step
 from autofix_backward.queries.inplace import certainty, leaves, writers
 from autofix_backward.queries.inplace.leaves import Purpose
 from autofix_backward.queries.places import locate
-from autofix_backward.queries.premises import is_weak
 from autofix_backward.queries.run import Run
 from autofix_backward.repairs.inplace import leaves as leaf_repairs
 from autofix_backward.repairs.inplace import out_of_place
@@ -25,7 +24,7 @@ def diagnose(rule: Rule, program: Program) -> Iterator[Diagnosis]:
             write = row[0]
             assert write.leaf
             basis = certainty.of_leaf_write(run, write, write.leaf)
-            if program.tries_weak or not is_weak(basis):
+            if program.backs(basis):
                 yield _diagnosis(rule, program, run, row, write.leaf, basis)
 
 

@@ -11,7 +11,6 @@ from autofix_backward.findings import Basis, Rule, Step
 from autofix_backward.queries.inplace import certainty, writers
 from autofix_backward.queries.inplace.parts import StalePart, stale_parts
 from autofix_backward.queries.places import locate
-from autofix_backward.queries.premises import is_weak
 from autofix_backward.queries.run import Run
 from autofix_backward.repairs.inplace import clones, out_of_place
 from autofix_backward.rules.diagnosis import Diagnosis, Program
@@ -24,11 +23,11 @@ def diagnose(rule: Rule, program: Program) -> Iterator[Diagnosis]:
         for write in {each.execution.syntax: each for each in writes}.values():
             if split := write.split:
                 basis = certainty.of_part_write(run, write, split)
-                if program.tries_weak or not is_weak(basis):
+                if program.backs(basis):
                     yield _diagnosis(rule, program, run, write, split, basis)
         for stale in {each.split.site: each for each in stale_parts(run)}.values():
             basis = certainty.of_part_write(run, stale.write, stale.split)
-            if program.tries_weak or not is_weak(basis):
+            if program.backs(basis):
                 yield _stale(rule, program, run, stale, basis)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from autofix_backward.facts.executions import Frame
 from autofix_backward.facts.graph import Unknown
@@ -16,13 +15,12 @@ from autofix_backward.queries.places import Location, locate
 from autofix_backward.rules.diagnosis import Diagnosis, Meanings, Program
 
 
-class Path(NamedTuple):
-    timelines: Sequence[Timeline]
-    unseen: Unseen
+def paths(program: Program) -> list[tuple[Sequence[Timeline], Unseen]]:
+    return [(timelines(run), Unseen(run)) for run in program.paths]
 
 
-def paths(program: Program) -> list[Path]:
-    return [Path(timelines(run), Unseen(run)) for run in program.paths]
+def all_timelines(program: Program) -> list[tuple[Timeline, Unseen]]:
+    return [(each, unseen) for own, unseen in program.once(paths) for each in own]
 
 
 def is_part_of_reuse(program: Program, found: Leftover) -> bool:

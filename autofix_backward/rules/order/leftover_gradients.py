@@ -9,15 +9,19 @@ from autofix_backward.queries.order import leftovers
 from autofix_backward.queries.order.leftovers import Leftover
 from autofix_backward.repairs.order import clearing
 from autofix_backward.rules.diagnosis import Diagnosis, Program
-from autofix_backward.rules.order.description import assumed, describe, is_part_of_reuse, paths
+from autofix_backward.rules.order.description import (
+    all_timelines,
+    assumed,
+    describe,
+    is_part_of_reuse,
+)
 
 
 def diagnose(rule: Rule, program: Program) -> Iterator[Diagnosis]:
-    for timelines, unseen in program.once(paths):
-        for timeline in timelines:
-            for found in leftovers.inherited(timeline, unseen):
-                if not is_part_of_reuse(program, found):
-                    yield _diagnosis(rule, program, found)
+    for timeline, unseen in all_timelines(program):
+        for found in leftovers.inherited(timeline, unseen):
+            if not is_part_of_reuse(program, found):
+                yield _diagnosis(rule, program, found)
 
 
 def _diagnosis(rule: Rule, program: Program, found: Leftover) -> Diagnosis:

@@ -9,16 +9,15 @@ from autofix_backward.queries.order import clips
 from autofix_backward.queries.order.clips import Clip
 from autofix_backward.repairs.order import clipping
 from autofix_backward.rules.diagnosis import Diagnosis, Program
-from autofix_backward.rules.order.description import describe, paths
+from autofix_backward.rules.order.description import all_timelines, describe
 
 
 def diagnose(rule: Rule, program: Program) -> Iterator[Diagnosis]:
-    effective = clips.effective([x for path in program.once(paths) for x in path.timelines])
-    for timelines, unseen in program.once(paths):
-        for timeline in timelines:
-            for found in clips.misplaced(timeline, unseen):
-                if found.clip.site not in effective:
-                    yield _diagnosis(rule, program, found)
+    effective = clips.effective([timeline for timeline, _ in all_timelines(program)])
+    for timeline, unseen in all_timelines(program):
+        for found in clips.misplaced(timeline, unseen):
+            if found.clip.site not in effective:
+                yield _diagnosis(rule, program, found)
 
 
 def _diagnosis(rule: Rule, program: Program, found: Clip) -> Diagnosis:

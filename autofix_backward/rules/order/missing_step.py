@@ -9,15 +9,14 @@ from autofix_backward.queries.order import unused
 from autofix_backward.queries.order.unused import Unstepped
 from autofix_backward.repairs.order import stepping
 from autofix_backward.rules.diagnosis import Diagnosis, Program
-from autofix_backward.rules.order.description import describe, paths
+from autofix_backward.rules.order.description import all_timelines, describe
 
 
 def diagnose(rule: Rule, program: Program) -> Iterator[Diagnosis]:
-    for timelines, unseen in program.once(paths):
-        for timeline in timelines:
-            for found in unused.never_stepped(timeline, unseen):
-                if not any(found.optimizer is step.by for step in timeline.steps):
-                    yield _diagnosis(rule, program, found)
+    for timeline, unseen in all_timelines(program):
+        for found in unused.never_stepped(timeline, unseen):
+            if not any(found.optimizer is step.by for step in timeline.steps):
+                yield _diagnosis(rule, program, found)
 
 
 def _diagnosis(rule: Rule, program: Program, found: Unstepped) -> Diagnosis:

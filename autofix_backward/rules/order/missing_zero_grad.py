@@ -10,16 +10,20 @@ from autofix_backward.queries.order.leftovers import Leftover
 from autofix_backward.queries.order.timelines import Act
 from autofix_backward.repairs.order import clearing
 from autofix_backward.rules.diagnosis import Diagnosis, Program
-from autofix_backward.rules.order.description import assumed, describe, is_part_of_reuse, paths
+from autofix_backward.rules.order.description import (
+    all_timelines,
+    assumed,
+    describe,
+    is_part_of_reuse,
+)
 
 
 def diagnose(rule: Rule, program: Program) -> Iterator[Diagnosis]:
-    for timelines, unseen in program.once(paths):
-        for timeline in timelines:
-            found = {x.step.site: x for x in reversed([*leftovers.reused(timeline, unseen)])}
-            for each in found.values() or leftovers.never_cleared(timeline, unseen):
-                if not is_part_of_reuse(program, each):
-                    yield _diagnosis(rule, program, each)
+    for timeline, unseen in all_timelines(program):
+        found = {x.step.site: x for x in reversed([*leftovers.reused(timeline, unseen)])}
+        for each in found.values() or leftovers.never_cleared(timeline, unseen):
+            if not is_part_of_reuse(program, each):
+                yield _diagnosis(rule, program, each)
 
 
 def _diagnosis(rule: Rule, program: Program, found: Leftover) -> Diagnosis:

@@ -44,7 +44,7 @@ def _sum(evidence: ReuseEvidence) -> Description:
     total = hop.location
     start = first_store(evidence.history, hop)
     label = "adds a new term to all the earlier ones"
-    story = [*evidence.story(None, None)]
+    story = evidence.story(None, None)
     story.insert(-1, Step(total.span, label))
     story = [step for step in story if step.span.line != total.span.line or step.span == total.span]
     if start and start.target:
@@ -67,7 +67,7 @@ def _meanings(evidence: ReuseEvidence, node: Node, hop: Hop) -> Iterator[Iterato
     is_a_sum = is_summed_as_loss(evidence, node)
     is_whole = is_used_whole(evidence, node)
     # Unless it is a sum, it may be a position, or a multiplier. The source does not tell.
-    goes_on = Obligation(False, f"{total} is meant to keep its value from step to step")
+    goes_on = intent.keeps_its_value(total)
     carried_on = (each.owing(goes_on) for each in carried.detaches(evidence))
     if not is_a_sum and not is_whole:
         yield carried_on

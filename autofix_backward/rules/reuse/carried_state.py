@@ -64,10 +64,7 @@ def _meanings(evidence: ReuseEvidence) -> list[Iterator[Repair]]:
         is_per_step = unproved(f"{evidence.name} is meant to hold one step's losses")
         return [
             (x.owing(is_per_step) for x in carried.resets(evidence)),
-            (
-                x.owing(unproved(f"{evidence.name} is meant to keep its value from step to step"))
-                for x in carried.detaches(evidence)
-            ),
+            (x.owing(intent.keeps_its_value(evidence.name)) for x in carried.detaches(evidence)),
         ]
     if not starts_afresh(evidence):
         goes_on = intent.goes_on(evidence)

@@ -11,13 +11,13 @@ from autofix_backward.queries import assumptions
 from autofix_backward.queries.lifetimes import Reuse
 from autofix_backward.queries.mistakes import handover, sharing, sums
 from autofix_backward.queries.places import place_of
-from autofix_backward.queries.premises import is_weak
 from autofix_backward.queries.reuse import ReuseEvidence
 from autofix_backward.queries.run import Run
 from autofix_backward.queries.values.same_forward import comparison
-from autofix_backward.repairs import leaves, refresh
+from autofix_backward.repairs import refresh
 from autofix_backward.repairs.backwards import micro_batches, twice
 from autofix_backward.repairs.forwards import caches
+from autofix_backward.repairs.untrained import scaled
 from autofix_backward.rules.diagnosis import Program
 
 _MOST_TRIES = 3  # Of one reuse, as it recurs from pass to pass.
@@ -62,7 +62,7 @@ def _in_run(run: Run, program: Program) -> Iterator[tuple[ReuseKind, ReuseEviden
     for reuses in alike.values():
         for reuse in sorted(reuses, key=lambda each: each.update is None)[:_MOST_TRIES]:
             evidence = ReuseEvidence(run, program.paths, [reuse])
-            is_backed = program.tries_weak or not is_weak(assumptions.basis(evidence))
+            is_backed = program.backs(assumptions.basis(evidence))
             if is_backed and (kind := _classify(evidence)):
                 group = kind, reuse.backward, reuse.earlier
                 members, raising = groups.setdefault(group, ([], []))
@@ -113,7 +113,7 @@ def _reused(evidence: ReuseEvidence) -> ReuseKind | None:
     """One value, made once, is reached by both backwards."""
     earlier, later = evidence.earlier, evidence.backward
     shares = earlier in evidence.backwards
-    if leaves.scaled(evidence):
+    if scaled.find(evidence):
         return ReuseKind.NO_LEAF
     if sharing.frees_the_loss(evidence):
         return ReuseKind.FREED_BY_GRAD

@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import chain
 from typing import NamedTuple
 
 from autofix_backward.findings import KNOWN, Basis, Rule, Step
 from autofix_backward.queries import assumptions
-from autofix_backward.queries.effects import duplicates
-from autofix_backward.queries.mistakes import orphans, probes
+from autofix_backward.queries.mistakes import orphans
 from autofix_backward.queries.places import Location, frames, line_of, locate, seen_from
 from autofix_backward.queries.reuse import ReuseEvidence, backward_location
-from autofix_backward.repairs.backwards import retain, sum_losses
-from autofix_backward.repairs.backwards.delete_backward import Deletion
 from autofix_backward.repairs.repair import Obligation, Repair, unproved
 from autofix_backward.rules.diagnosis import Diagnosis, Meanings, Program
 from autofix_backward.rules.reuse.classifier import ReuseKind, classified
@@ -52,11 +48,16 @@ def _diagnosis(rule: Rule, evidence: ReuseEvidence, said: Description, order: in
         rule,
         evidence.run,
         evidence.paths,
-        *said[:-2],
+        said.where,
+        said.message,
+        said.label,
+        said.story,
+        said.advice,
         lambda: _leaving_no_orphan(evidence, said.meanings),
         basis=assumptions.basis(evidence) | said.basis,
         marks=frozenset((line_of(place), reached) for place in made),
         backwards=[*(earlier or [evidence.earlier]), evidence.backward],
+        shared=evidence.behind,
         raises=evidence.raises,
         obligations=[Obligation(evidence.keeps_its_numbers, may_change)],
         order=order,
@@ -81,31 +82,3 @@ def _leaving_no_orphan(evidence: ReuseEvidence, meanings: Meanings) -> Iterator[
         return repair.owing(*map(unproved, claims), *idle)
 
     return (map(checked, each) for each in meanings())
-
-
-def freed_too_soon(evidence: ReuseEvidence) -> Description:
-    """Nothing is updated in between."""
-    return Description(
-        backward_location(evidence.earlier),
-        f"this frees the graph of {evidence.shared_value.quoted}, which a later backward needs too",
-        "frees the graph",
-        evidence.story(None, None),
-        "pass `retain_graph=True` to every call but the last",
-        lambda: _both_gradients(evidence),
-    )
-
-
-def _both_gradients(evidence: ReuseEvidence) -> Iterator[Iterator[Repair]]:
-    owed = [unproved(each.text) for each in sorted(evidence.owner_basis)]
-    owed += _count_once(evidence)
-    if (probe := probes.first(evidence)) and probe.backward is evidence.earlier:
-        yield Deletion(evidence, evidence.earlier, evidence.backward).as_derivative(probe.is_used)
-    yield (x.owing(*owed) for x in chain(sum_losses.repairs(evidence), retain.repairs(evidence)))
-
-
-def _count_once(evidence: ReuseEvidence) -> Iterator[Obligation]:
-    """A loss that has a backward of its own, and is part of a total too, may be meant once."""
-    for backward in {each.site: each for each in evidence.backwards}.values():
-        if twin := next(duplicates.counted_twice(evidence.paths, backward), None):
-            own, other = backward_location(backward).quoted, backward_location(twin).quoted
-            yield Obligation(False, f"the loss of {own} is meant to count again in {other}")

@@ -13,7 +13,7 @@ from autofix_backward.queries.places import locate
 from autofix_backward.queries.reuse import ReuseEvidence
 from autofix_backward.repairs.forwards import stored_inputs
 from autofix_backward.repairs.repair import Repair, unproved
-from autofix_backward.repairs.resets import carried, intent
+from autofix_backward.repairs.resets import fed_back, intent
 from autofix_backward.rules.diagnosis import Diagnosis, Program
 from autofix_backward.rules.reuse.classifier import ReuseKind
 from autofix_backward.rules.reuse.description import Description, diagnoses_of
@@ -44,7 +44,7 @@ def _next_input(evidence: ReuseEvidence) -> Description:
         label,
         evidence.story(None, f"{evidence.name} still holds it"),
         intent.advice_on_weights(evidence) or f"detach {where.quoted} at the end of each step",
-        lambda: [carried.cut_at_the_end(evidence, stores, where.quoted)],
+        lambda: [fed_back.cut_at_the_end(evidence, stores, where.quoted)],
     )
 
 
@@ -64,7 +64,7 @@ def _memory(evidence: ReuseEvidence) -> Description:
 
 
 def _for_a_memory(evidence: ReuseEvidence, hops: Sequence[Hop]) -> Iterator[Repair]:
-    cuts = chain(carried.cut_when_stored(evidence, hops), carried.cut_after_use(evidence, hops))
+    cuts = chain(fed_back.cut_when_stored(evidence, hops), fed_back.cut_after_use(evidence, hops))
     if not _trains_only_by_replay(evidence):
         return cuts
     is_data = unproved(f"the weights behind {evidence.name} need not learn from what is replayed")
@@ -88,5 +88,5 @@ def _passed_back(evidence: ReuseEvidence) -> Description:
         "passes the last result back as the input",
         story,
         f"pass the original input again, or drop {listed} from it",
-        lambda: [carried.drop_entries(evidence, keys)],
+        lambda: [fed_back.drop_entries(evidence, keys)],
     )

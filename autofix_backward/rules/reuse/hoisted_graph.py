@@ -9,11 +9,12 @@ from autofix_backward.findings import Assumption, Kind, Rule
 from autofix_backward.queries.mistakes import sharing
 from autofix_backward.queries.reuse import ReuseEvidence
 from autofix_backward.queries.values.following import follows_the_weights
-from autofix_backward.repairs import leaves, refresh, weights
+from autofix_backward.repairs import refresh, weights
 from autofix_backward.repairs.cuts import constant
 from autofix_backward.repairs.forwards import caches
-from autofix_backward.repairs.repair import Obligation, Repair
+from autofix_backward.repairs.repair import Repair, unproved
 from autofix_backward.repairs.resets import carried
+from autofix_backward.repairs.untrained import scaled
 from autofix_backward.rules.diagnosis import Diagnosis, Program
 from autofix_backward.rules.reuse.classifier import ReuseKind
 from autofix_backward.rules.reuse.description import Description, diagnoses_of
@@ -61,13 +62,13 @@ def _constant(evidence: ReuseEvidence) -> Description:
         kept,
         evidence.story(kept, used),
         advice,
-        lambda: [chain(constant.repairs(evidence, _SAME), _doubted(evidence))],
+        lambda: [chain(constant.repairs(evidence, _SAME), _recomputed(evidence))],
     )
 
 
-def _doubted(evidence: ReuseEvidence) -> Iterator[Repair]:
+def _recomputed(evidence: ReuseEvidence) -> Iterator[Repair]:
     """Where the value cannot be made a constant, computing it again at least loses no gradient."""
-    wanted = Obligation(False, f"{evidence.name} may be computed again, with its graph")
+    wanted = unproved(f"{evidence.name} may be computed again, with its graph")
     return (repair.owing(wanted) for repair in refresh.recomputes(evidence))
 
 
@@ -85,27 +86,16 @@ def _in_a_derivative(evidence: ReuseEvidence) -> Description:
 
 
 def _no_leaf(evidence: ReuseEvidence) -> Description:
-    tensors = leaves.scaled(evidence)
+    tensors = scaled.find(evidence)
     name = tensors[0].target.quoted
-    named = " and ".join(each.target.quoted for each in tensors)
-    label = "is a result, and not a leaf"
-
-    def repairs() -> Iterator[Repair]:
-        yield Repair(
-            f"make {named} {'leaves' if tensors[1:] else 'a leaf'}",
-            "the values are the same, and the gradient arrives in the scaled tensor",
-            leaves.plans(tensors),
-            [*leaves.obligations(evidence, tensors)],
-        )
-
     return Description(
         tensors[0].target,
         f"{name} is computed from a new tensor that requires a gradient, so it is no leaf, "
         f"and holds a graph {evidence.fate}",
-        label,
+        "is a result, and not a leaf",
         evidence.story(None, _labels(evidence)[1]),
         f"compute the values of {name} first, and ask for its gradient last",
-        lambda: [repairs()],
+        lambda: [scaled.repairs(evidence, tensors)],
     )
 
 
@@ -138,16 +128,13 @@ def _meanings(evidence: ReuseEvidence) -> list[Iterator[Repair]]:
 
 def _renewals(evidence: ReuseEvidence) -> Iterator[Repair]:
     meaning = f"{evidence.name} follows the current weights, and they get their gradient"
-    for plans, obligations in caches.undecorates(evidence):
+    for plans, obligations in chain(caches.undecorates(evidence), caches.lifts(evidence)):
         yield Repair(f"compute {evidence.name} on every call", meaning, plans, obligations)
     if refresh.is_cached(evidence):
-        for plans, obligations in caches.lifts(evidence):
-            yield Repair(f"compute {evidence.name} on every call", meaning, plans, obligations)
         if (refilled := caches.refill_obligations(evidence)) is not None:
-            for plans in carried.reset_plans(evidence):
-                yield Repair(
-                    f"forget {evidence.name} after each backward", meaning, plans, refilled
-                )
+            title = f"forget {evidence.name} after each backward"
+            for reset in (each for each in carried.resets(evidence) if each.is_proved):
+                yield Repair(title, meaning, reset.plans, refilled)
     if caches.guard_of(evidence):
         return  # A copy would stand under the same guard.
     yield from _in_every_step(evidence, meaning)

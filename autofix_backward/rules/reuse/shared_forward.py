@@ -15,10 +15,11 @@ from autofix_backward.queries.values import roles
 from autofix_backward.repairs import refresh
 from autofix_backward.repairs.backwards import flags, reorder, retain
 from autofix_backward.repairs.cuts import one_sided
-from autofix_backward.repairs.repair import Obligation, Repair, unproved
+from autofix_backward.repairs.repair import Repair, unproved
 from autofix_backward.rules.diagnosis import Diagnosis, Program
 from autofix_backward.rules.reuse.classifier import ReuseKind
-from autofix_backward.rules.reuse.description import Description, diagnoses_of, freed_too_soon
+from autofix_backward.rules.reuse.description import Description, diagnoses_of
+from autofix_backward.rules.reuse.freed_graph import freed_too_soon
 
 
 def diagnose(rule: Rule, program: Program) -> Iterator[Diagnosis]:
@@ -72,7 +73,7 @@ def _detaches(evidence: ReuseEvidence, non_owner: Backward, where: Location) -> 
     yield from one_sided.repairs(evidence, non_owner, where)
     yield from reorder.repairs(evidence)
     for repair in refresh.recomputes(evidence):
-        yield repair.owing(Obligation(False, "a second forward will do in place of a detach"))
+        yield repair.owing(unproved("a second forward will do in place of a detach"))
 
 
 def _two_optimizers(evidence: ReuseEvidence) -> Description:

@@ -9,15 +9,18 @@ from autofix_backward.facts.graph import UNSEEN
 from autofix_backward.findings import Rule, Step
 from autofix_backward.queries.derivatives import Purpose, purposes
 from autofix_backward.queries.mistakes import handover
+from autofix_backward.queries.mistakes.retention import FLAG
 from autofix_backward.queries.places import locate
 from autofix_backward.queries.reuse import ReuseEvidence, backward_location
 from autofix_backward.queries.values.same_forward import comparison
 from autofix_backward.repairs import refresh, weights
 from autofix_backward.repairs.backwards import flags, micro_batches, retain
-from autofix_backward.repairs.repair import Obligation, Repair
+from autofix_backward.repairs.cuts import constant
+from autofix_backward.repairs.repair import Obligation, Repair, unproved
 from autofix_backward.rules.diagnosis import Diagnosis, Program
 from autofix_backward.rules.reuse.classifier import ReuseKind
-from autofix_backward.rules.reuse.description import Description, diagnoses_of, freed_too_soon
+from autofix_backward.rules.reuse.description import Description, diagnoses_of
+from autofix_backward.rules.reuse.freed_graph import freed_too_soon
 
 _DETACHING = "detaching it would stop the weights behind it learning"
 _CONSTANT = {Purpose.WEIGHT: "weights a term", Purpose.PERTURBATION: "perturbs an input"}
@@ -64,7 +67,7 @@ def _reference(evidence: ReuseEvidence) -> Description:
         f"compute {evidence.name} under `torch.no_grad()`, or detach it"
         + ("; if it is to follow the weights, compute it in every update" if not is_shown else ""),
         lambda: [
-            refresh.constants(evidence, is_shown),
+            constant.references(evidence, is_shown),
             *([] if is_shown else [refresh.following(evidence, refresh.recomputes(evidence))]),
         ],
     )
@@ -74,7 +77,7 @@ def _early_update(evidence: ReuseEvidence) -> Description:
     assert evidence.update is not None
     write = locate(evidence.update.execution, evidence.update.site)
     *story, last = evidence.story(None, None)
-    stays = Obligation(False, f"{write.quoted} is meant to come before the forward")
+    stays = unproved(f"{write.quoted} is meant to come before the forward")
     return Description(
         write,
         f"{write.quoted} changes weights between a forward and its backward",
@@ -103,7 +106,7 @@ def _moves(evidence: ReuseEvidence, may_be_data: bool) -> list[Iterator[Repair]]
     moves = refresh.after_the_update(evidence)
     if not may_be_data:
         return [moves]
-    return [refresh.following(evidence, moves), refresh.constants(evidence, is_shown=False)]
+    return [refresh.following(evidence, moves), constant.references(evidence, is_shown=False)]
 
 
 def _freed_by_grad(evidence: ReuseEvidence) -> Description:
@@ -115,9 +118,9 @@ def _freed_by_grad(evidence: ReuseEvidence) -> Description:
     message = "autograd.grad() frees a graph that the loss still needs"
     if purpose is Purpose.TERM:
         message += ", and its result has none"
-        label, flag = "its result is part of the loss", retain.CREATE
+        label, flag = "its result is part of the loss", flags.CREATE
     else:
-        label, flag = f"its result {_CONSTANT[purpose]}", retain.RETAIN
+        label, flag = f"its result {_CONSTANT[purpose]}", FLAG
     return Description(
         backward_location(evidence.earlier),
         message,
@@ -143,7 +146,7 @@ def _flags(evidence: ReuseEvidence, purpose: Purpose, is_plain: bool) -> list[li
     retains = Repair(
         "pass `retain_graph=True`",
         f"the derivative is a constant that only {_CONSTANT.get(purpose, 'shifts the loss')}",
-        retain.set_flag(evidence.run, evidence.earlier, retain.RETAIN, "True"),
+        flags.set_flag(evidence.run, evidence.earlier, FLAG, "True"),
         [Obligation(not is_term and is_plain, "the derivative is meant as a constant"), unchanged],
     )
     if is_term:
@@ -174,4 +177,4 @@ def _for_micro_batches(evidence: ReuseEvidence, loop: Execution) -> Iterator[Rep
             meaning="each micro-batch has a graph of its own; BatchNorm and dropout run again",
         )
     for repair in retain.repairs(evidence):
-        yield repair.owing(Obligation(False, "there is memory for the graphs that this keeps"))
+        yield repair.owing(unproved("there is memory for the graphs that this keeps"))

@@ -8,7 +8,7 @@ from autofix_backward.findings import Rule
 from autofix_backward.queries.places import locate
 from autofix_backward.queries.run import Run
 from autofix_backward.queries.untrained.unregistered import MadeAnew, made_anew
-from autofix_backward.repairs.untrained import register
+from autofix_backward.repairs.untrained import hoist
 from autofix_backward.rules.diagnosis import Diagnosis, Program
 from autofix_backward.rules.untrained import description
 
@@ -29,5 +29,5 @@ def _diagnosis(rule: Rule, program: Program, run: Run, found: MadeAnew) -> Diagn
         "starts from fresh weights in every call",
         description.skipped(found.backward, found.step),
         "make the layer once, in `__init__`",
-        lambda: [register.hoisting(found)],
+        lambda: [hoist.repairs(found)],
     )

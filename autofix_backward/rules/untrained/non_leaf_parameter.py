@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 from autofix_backward.findings import Rule, Step
 from autofix_backward.queries.places import locate
-from autofix_backward.queries.premises import is_weak
 from autofix_backward.queries.run import Run
 from autofix_backward.queries.untrained import non_leaves
 from autofix_backward.queries.untrained.non_leaves import NonLeaf
@@ -30,7 +29,7 @@ def diagnose(rule: Rule, program: Program) -> Iterator[Diagnosis]:
         if not any(each.run is run and each.rule.family == "reuse" for each in program.found):
             found += non_leaves.left_out(strays)
         for each in found:
-            if program.tries_weak or not is_weak(each.basis):
+            if program.backs(each.basis):
                 yield _diagnosis(rule, program, run, each)
 
 

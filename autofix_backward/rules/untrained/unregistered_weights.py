@@ -34,5 +34,5 @@ def _diagnosis(rule: Rule, program: Program, run: Run, found: Unregistered) -> D
         f"`parameters()` leaves out a plain {kind}",
         description.skipped(found.backward, found.step),
         "use `nn.ModuleList`, `nn.ParameterList`, or `nn.ModuleDict` with string keys",
-        lambda: [register.registering(store)],
+        lambda: [register.repairs(store)],
     )

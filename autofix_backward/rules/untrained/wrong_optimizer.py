@@ -8,7 +8,7 @@ from autofix_backward.findings import Rule
 from autofix_backward.queries.places import locate
 from autofix_backward.queries.untrained.optimizers import Mismatch, mismatches
 from autofix_backward.queries.untrained.strays import Strays
-from autofix_backward.repairs.untrained import optimizers
+from autofix_backward.repairs.untrained import swap
 from autofix_backward.rules.diagnosis import Diagnosis, Program
 from autofix_backward.rules.untrained import description
 
@@ -33,5 +33,5 @@ def _diagnosis(rule: Rule, program: Program, strays: Strays, found: Mismatch) ->
         "holds another model's weights",
         description.skipped(found.backward, found.step),
         "give the optimizer the parameters of the model that computes its loss",
-        lambda: [optimizers.swapping(strays, found)],
+        lambda: [swap.repairs(strays, found)],
     )

@@ -630,3 +630,51 @@ def test_a_gradient_given_to_a_tensor_is_not_a_frameworks_loss():
                   outputs[1].backward(guide * guide)
         """
     )
+
+
+ENCODER = DATA.plus(
+    """
+    encoder, head, inputs = nn.Linear(3, 3), nn.Linear(3, 3), torch.randn(6, 3)
+    opt = torch.optim.SGD([*encoder.parameters(), *head.parameters()], lr=0.1)
+    """
+)
+
+
+def test_a_hoisted_graph_that_a_warm_up_has_freed_is_one_mistake():
+    ENCODER.repairs(
+        """
+          code = encoder(inputs).tanh()
+          mse_loss(head(code), inputs).backward()
+          opt.step()
+        - shift = code.square()  # AB005
+          for x, y in batches:
+              opt.zero_grad()
+        +     code = encoder(inputs).tanh()
+        +     shift = code.square()
+              mse_loss(head(x + shift), y).backward()
+              opt.step()
+        """,
+        meant={"x + shift": "x + encoder(inputs).tanh().square()"},
+        safe=True,
+    )
+
+
+def test_a_second_loop_over_a_hoisted_graph_gets_no_other_rule():
+    program = ENCODER.plus(
+        """
+        hidden = encoder(inputs)
+        shift = hidden.tanh()
+        scale = hidden.sigmoid()
+        for x, y in batches:
+            opt.zero_grad()
+            mse_loss(head(x + shift), y).backward()
+            opt.step()
+        for x, y in batches:
+            opt.zero_grad()
+            mse_loss(head(x * scale + shift), y).backward()
+            opt.step()
+        """
+    )
+    with checked({"train.py": program.set_up}) as repairs:
+        assert [each.rule.code for each in repairs.findings] == ["AB005", "AB005"]
+        assert all(each.fixes for each in repairs.findings)
