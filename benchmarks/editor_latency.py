@@ -1,35 +1,34 @@
 """Measures what one keystroke costs the language server.
 
-    python benchmarks/editor_latency.py             a generated 500-line script among 2,000 modules
-    python benchmarks/editor_latency.py SCRIPT...   your own scripts, each within its project
+    python benchmarks/editor_latency.py            a generated 1,000-line script among 2,000 modules
+    python benchmarks/editor_latency.py SCRIPT...  your own scripts, each within its project
 
 A keystroke lengthens a statement at the top of the script, so every position below it moves.
+The time runs until the diagnostics for that text arrive: the median, and the 90th percentile.
+CPU time is that of the server and its workers. Go by it on a busy machine.
 """
 
 from __future__ import annotations
 
 import asyncio
-import gc
-import statistics
+import os
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from lsprotocol import types
 from pygls.lsp.client import LanguageClient
 
-from autofix_backward.lsp.jobs import Jobs
-from autofix_backward.lsp.records import EditorProgram
-from autofix_backward.lsp.session import DEBOUNCE
-from autofix_backward.project.collector import relaxed_collector
 from autofix_backward.project.layout import absolute, find_root
 from autofix_backward.project.reading import read_source
 
-KEYSTROKES = 30
+SAMPLES = 15
+WORD, PAUSE = 4, 0.15  # Keys, and the seconds between them: 80 words a minute.
 PACKAGES, MODULES = 40, 50
-SCRIPT_LINES = 500
+SCRIPT_LINES = 1000
 
 NETWORK = """\
 import torch
@@ -113,8 +112,14 @@ def stage{n}(data, options):
 """
 
 
+class Sample(NamedTuple):
+    wall: float
+    cpu: float
+    findings: int
+
+
 def generate(root: Path) -> Path:
-    """The script trains ten imported networks in turn, and the last loop has a mistake."""
+    """The script trains twenty imported networks in turn, and the last loop has a mistake."""
     (root / "pyproject.toml").touch()
     for n in range(PACKAGES):
         (root / f"package{n}").mkdir()
@@ -133,70 +138,92 @@ def generate(root: Path) -> Path:
     return script
 
 
-def keystrokes(text: str) -> Iterator[str]:
-    return (f"typed = '{'x' * count}'\n{text}" for count in range(KEYSTROKES))
+class Editor:
+    """Types into one script, and waits for the real server's diagnostics."""
 
+    def __init__(self, script: Path) -> None:
+        self._uri, self._text = script.as_uri(), read_source(script).text
+        self._version = 0
+        self._published: asyncio.Queue[types.PublishDiagnosticsParams] = asyncio.Queue()
+        self._client = LanguageClient("benchmark", "1")
+        self._client.feature(types.TEXT_DOCUMENT_PUBLISH_DIAGNOSTICS)(
+            lambda params: self._published.put_nowait(params)
+        )
 
-def show(name: str, seconds: Sequence[float]) -> None:
-    median, slow = statistics.median(seconds), statistics.quantiles(seconds, n=10)[-1]
-    print(f"  {name:<46}{median * 1000:6.0f} ms median {slow * 1000:6.0f} ms 90th percentile")
+    async def start(self, root: Path) -> None:
+        await self._client.start_io(sys.executable, "-P", "-m", "autofix_backward", "lsp")
+        await self._client.initialize_async(
+            types.InitializeParams(types.ClientCapabilities(), root_uri=root.as_uri())
+        )
+        self._client.initialized(types.InitializedParams())
 
+    async def stop(self) -> None:
+        await self._client.shutdown_async(None)
+        self._client.exit(None)
+        await self._client.stop()  # type: ignore[no-untyped-call]
 
-def measure_analysis(script: Path, text: str, root: Path) -> None:
-    """The worker's job, run in this process so that its CPU time can be read."""
-    jobs = Jobs()
-    cpu, wall = [], []
-    with relaxed_collector():
-        for typed in (text, *keystrokes(text)):
-            cpu_start, wall_start = time.process_time(), time.perf_counter()
-            outcome = jobs.check(EditorProgram((script,), {script: typed}, root), fixes=False)
-            gc.collect(0)  # The worker does this after it has replied.
-            cpu.append(time.process_time() - cpu_start)
-            wall.append(time.perf_counter() - wall_start)
-    if outcome.errors or not outcome.is_entry:
-        sys.exit("\n".join(outcome.errors) or f"{script} has no backward call to analyse")
-    print(f"  files read: {len(outcome.reads)}, findings: {len(outcome.markers)}")
-    print(f"  {'first analysis, CPU':<46}{cpu[0] * 1000:6.0f} ms")
-    show("analysis per keystroke, CPU", cpu[1:])
-    show("analysis per keystroke, wall clock", wall[1:])
+    def open(self) -> None:
+        item = types.TextDocumentItem(self._uri, "python", 0, self._text)
+        self._client.text_document_did_open(types.DidOpenTextDocumentParams(item))
 
-
-async def measure_server(script: Path, text: str, root: Path) -> None:
-    """From a change sent to the real server, to the diagnostics for that version."""
-    client = LanguageClient("benchmark", "1")
-    versions: asyncio.Queue[int | None] = asyncio.Queue()
-    uri = script.as_uri()
-
-    @client.feature(types.TEXT_DOCUMENT_PUBLISH_DIAGNOSTICS)
-    def published(params: types.PublishDiagnosticsParams) -> None:
-        if params.uri == uri:
-            versions.put_nowait(params.version)
-
-    await client.start_io(sys.executable, "-P", "-m", "autofix_backward", "lsp")
-    await client.initialize_async(
-        types.InitializeParams(types.ClientCapabilities(), root_uri=root.as_uri())
-    )
-    client.initialized(types.InitializedParams())
-    client.text_document_did_open(
-        types.DidOpenTextDocumentParams(types.TextDocumentItem(uri, "python", 0, text))
-    )
-    await versions.get()
-    waits = []
-    for version, typed in enumerate(keystrokes(text), 1):
-        start = time.perf_counter()
-        client.text_document_did_change(
+    def type(self) -> None:
+        self._version += 1
+        text = f"typed = '{'x' * self._version}'\n{self._text}"
+        self._client.text_document_did_change(
             types.DidChangeTextDocumentParams(
-                types.VersionedTextDocumentIdentifier(version, uri),
-                [types.TextDocumentContentChangeWholeDocument(typed)],
+                types.VersionedTextDocumentIdentifier(self._version, self._uri),
+                [types.TextDocumentContentChangeWholeDocument(text)],
             )
         )
-        while await versions.get() != version:
-            pass
-        waits.append(time.perf_counter() - start)
-    await client.shutdown_async(None)
-    client.exit(None)
-    await client.stop()  # type: ignore[no-untyped-call]
-    show(f"keystroke to diagnostics, with {DEBOUNCE * 1000:.0f} ms debounce", waits)
+
+    async def measure(self, change: Callable[[], None]) -> Sample:
+        cpu, wall = cpu_below(os.getpid()), time.perf_counter()
+        change()
+        params = await self._published.get()
+        while (params.uri, params.version) != (self._uri, self._version):
+            params = await self._published.get()
+        wall = time.perf_counter() - wall
+        return Sample(wall, cpu_below(os.getpid()) - cpu, len(params.diagnostics))
+
+
+def cpu_below(pid: int) -> float:
+    """The CPU seconds of all the processes that this one has started, which only Linux tells."""
+    threads = Path(f"/proc/{pid}/task")
+    children = [int(x) for each in threads.glob("*/children") for x in each.read_text().split()]
+    times = (each for child in children for each in Path(f"/proc/{child}/task").glob("*/schedstat"))
+    return sum(int(x.read_text().split()[0]) for x in times) / 1e9 + sum(map(cpu_below, children))
+
+
+async def idle() -> None:
+    """Waits for the work that follows the diagnostics, such as the analysis of closed files."""
+    before = -1.0
+    while (now := cpu_below(os.getpid())) - before > PAUSE / 50:
+        before = now
+        await asyncio.sleep(PAUSE)
+
+
+def show(name: str, samples: Sequence[Sample]) -> None:
+    columns = (sorted(x.wall for x in samples), sorted(x.cpu for x in samples))
+    cells = (f"{1000 * x[len(x) // 2]:9.0f}{1000 * x[len(x) * 9 // 10]:6.0f}" for x in columns)
+    print(f"  {name:<28}{''.join(cells)}")
+
+
+async def measure(script: Path, root: Path) -> None:
+    editor = Editor(script)
+    await editor.start(root)
+    opening = await editor.measure(editor.open)
+    print(f"  {f'findings: {opening.findings}':<28}{'wall ms':>9}{'90%':>6}{'CPU ms':>9}{'90%':>6}")
+    show("opening", [opening])
+    for name, earlier in (("a keystroke", 0), ("the last of a word's keys", WORD - 1)):
+        samples = []
+        for _ in range(SAMPLES):
+            await idle()
+            for _ in range(earlier):
+                editor.type()
+                await asyncio.sleep(PAUSE)
+            samples.append(await editor.measure(editor.type))
+        show(name, samples)
+    await editor.stop()
 
 
 def main() -> None:
@@ -206,8 +233,7 @@ def main() -> None:
             source = read_source(script)
             files = sum(1 for _ in root.rglob("*.py"))
             print(f"{script.relative_to(root)}: {len(source.lines)} lines, among {files} files")
-            measure_analysis(script, source.text, root)
-            asyncio.run(measure_server(script, source.text, root))
+            asyncio.run(measure(script, root))
 
 
 if __name__ == "__main__":

@@ -48,7 +48,7 @@ class Server(LanguageServer):
     def update(self, *, typing: bool) -> None:
         documents = Documents(self.workspace)
         self.publisher.update(documents, typing=typing)
-        self.session.update(documents, typing=typing)
+        self.session.update(documents)
 
     def saved(self, uri: str) -> None:
         self.update(typing=False)

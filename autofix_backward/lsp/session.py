@@ -1,7 +1,8 @@
 """Decides what to analyse and when, and knows which results still hold.
 
 Three workers keep the jobs out of each other's way: one follows the typing, one looks into
-programs that start in closed files, and one builds fixes.
+programs that start in closed files, and one builds fixes. Nothing waits for the typing to pause:
+each change starts an analysis, and the next one cuts it short.
 """
 
 from __future__ import annotations
@@ -26,7 +27,6 @@ from autofix_backward.lsp.worker import JobError, SupersededError, Worker
 
 T = TypeVar("T")
 
-DEBOUNCE = 0.1
 # How long the findings of open files wait for those of closed ones, which would else flicker.
 PATIENCE = 0.3
 # Not every editor reports changes on disk.
@@ -54,13 +54,14 @@ class EditorSession:
         self.documents = documents
         self._publisher = publisher
         self._typing, self._background, self._fixer = Worker(), Worker(), Worker()
+        self._workers = self._typing, self._background, self._fixer
         self._results: dict[Path, _Result] = {}
         self._due: set[Path] = set()  # To analyse again, though their buffers are the same.
         self._importers: dict[Path, list[Path]] = {}
         self._unsearched: set[Path] = set()
         self._never_saved: set[Path] = set()
         self._fixes: tuple[EditorProgram, asyncio.Task[EditorReport | None]] | None = None
-        self._quiet_at = 0.0
+        self._edited: set[Path] = set()  # By the last change.
         self._changed, self._settled = asyncio.Event(), asyncio.Event()
         self._background_work, self._background_done = asyncio.Event(), asyncio.Event()
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -68,12 +69,14 @@ class EditorSession:
         for loop in (self._follow_typing, self._follow_importers, self._follow_disk):
             self._start(_forever(loop))
 
-    def update(self, documents: Documents, *, typing: bool) -> None:
+    def update(self, documents: Documents) -> None:
         opened = documents.buffers.keys() - self.documents.buffers.keys()
         self._unsearched |= opened
         self._never_saved.update(filterfalse(os.path.exists, opened))
+        self._edited = {x for x, _ in documents.buffers.items() - self.documents.buffers.items()}
         self.documents = documents
-        self._quiet_at = asyncio.get_running_loop().time() + (DEBOUNCE if typing else 0)
+        for worker in self._workers:
+            worker.reconsider()
         self._wake()
 
     def files_written(self, *, created: bool) -> None:
@@ -117,18 +120,17 @@ class EditorSession:
     def close(self) -> None:
         for task in self._tasks:
             task.cancel()
-        for worker in (self._typing, self._background, self._fixer):
+        for worker in self._workers:
             worker.stop()
 
     async def _follow_typing(self) -> None:
         while await self._changed.wait():
-            while (delay := self._quiet_at - asyncio.get_running_loop().time()) > 0:
-                await asyncio.sleep(delay)
+            self._background_done.clear()
             if stale := self._stale(self.documents.buffers):
-                await self._analyse(stale[0], self._typing)
+                await self._analyse(max(stale, key=self._edited.__contains__), self._typing)
+                self._show()
                 continue
             self._changed.clear()
-            self._background_done.clear()
             self._background_work.set()
             if self._stale(self._witnesses(self.documents.buffers)):
                 with suppress(TimeoutError):
@@ -263,14 +265,19 @@ class EditorSession:
         return sorted(markers.values(), key=lambda marker: marker.finding.span)
 
     def _show(self) -> None:
-        if not self._settled.is_set():
-            return
+        """A file does not wait for the other programs, unless their findings would flicker."""
         buffers = self.documents.buffers
+        known = {entry: self._results[entry].outcome for entry in buffers if entry in self._results}
+        with_findings = [entry for entry, outcome in known.items() if outcome.markers]
+        is_settled = self._settled.is_set()
+        if not is_settled and self._stale([*with_findings, *self._witnesses(buffers)]):
+            return
         finished = set(buffers)
-        if not self._background_done.is_set():
+        if not (is_settled and self._background_done.is_set()):
             # Of a module that no open program reads, nothing is known until its importers are.
-            outcomes = [self._results[entry].outcome for entry in buffers]
-            finished = {path for outcome in outcomes if outcome.is_entry for path in outcome.reads}
+            stale = self._stale(buffers)
+            programs = (x for entry, x in known.items() if x.is_entry and entry not in stale)
+            finished = {path for program in programs for path in program.reads}.difference(stale)
         self._publisher.show(self._markers(), finished)
 
     def _start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:

@@ -57,6 +57,9 @@ class WorkerProcess(Generic[Request, Reply]):
             self.stop()
             raise WorkerDiedError(f"ended with status {self._process.returncode}") from None
 
+    def send_signal(self, number: int) -> None:
+        self._process.send_signal(number)
+
     def stop(self) -> None:
         self._process.kill()
         self._process.wait()

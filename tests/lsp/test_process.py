@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 
 import pytest
 
@@ -30,14 +31,37 @@ def misbehaving_parse(code, *args, **kwargs):
     if "# raise" in code:
         raise KeyError("unforeseen")
     if "# hang" in code:
-        with open("pid", "w") as file:
-            file.write(str(os.getpid()))
-        os.rename("pid", "hanging")
-        time.sleep(600)
-    return parse(code, *args, **kwargs)
+        hang()
+    tree = parse(code, *args, **kwargs)
+    if "# spin" in code or "# slow" in code:
+        from autofix_backward.interpreter import statements
+
+        # As a part of the interpreter, which runs it for a last statement.
+        spin = eval("lambda hang: hang(lambda: [0 for _ in iter(int, 1) if _])", vars(statements))
+        stall = lambda m, statement: spin(hang) if "# spin" in code else slow()
+        statements.EXECUTORS[ast.Pass] = stall
+        tree.body += parse("pass").body
+    return tree
+
+def slow():
+    if os.path.exists("slow"):
+        hang()
+
+def hang(wait=lambda: time.sleep(600)):
+    with open("pid", "w") as file:
+        file.write(str(os.getpid()))
+    os.rename("pid", "hanging")
+    wait()
 
 ast.parse, json.loads = misbehaving_parse, noisy_loads
 """
+
+
+def is_running(pid):
+    with suppress(ProcessLookupError):
+        os.kill(pid, 0)
+        return True
+    return False
 
 
 class Wire:
@@ -102,9 +126,16 @@ class Wire:
         params = self.document(name) | {"range": where, "context": {"diagnostics": []}}
         return self.request("textDocument/codeAction", params)
 
-    def hang(self, name):
+    def hang(self, name, how="# hang"):
         """Returns once an analysis that would never end is under way."""
-        self.open(name, f"{SUMMED}# hang")
+        self.open(name, f"{SUMMED}{how}")
+        self.await_hang()
+
+    @property
+    def hanging_worker(self):
+        return int((self.folder / "hanging").read_text())
+
+    def await_hang(self):
         while not (self.folder / "hanging").exists():
             assert self.process.poll() is None
             time.sleep(0.02)
@@ -184,8 +215,7 @@ def test_exit_without_shutdown_gives_1_and_leaves_no_worker(wire):
     wire.hang("train.py")
     wire.send("exit")
     assert wire.process.wait(timeout=30) == 1
-    with pytest.raises(ProcessLookupError):
-        os.kill(int((wire.folder / "hanging").read_text()), 0)
+    assert not is_running(wire.hanging_worker)
 
 
 def test_the_server_ends_with_the_editor_though_its_input_stays_open(new_wire):
@@ -252,21 +282,35 @@ def test_standard_output_holds_nothing_but_protocol(wire, tmp_path):
     assert set((tmp_path / "stderr").read_text().splitlines()) == {"stray output", "stray print"}
 
 
-def test_a_burst_of_typing_gets_one_answer(wire):
-    wire.open("train.py", SUMMED)
-    wire.published("train.py")
-    for version in range(1, 31):
-        wire.type("train.py", version, SUMMED + "#" * version)
-    answers = [wire.published("train.py")]
-    while answers[-1][0] != 30:
-        answers.append(wire.published("train.py"))
-    assert len(answers) < 5  # One, unless the machine pauses this test in mid-burst.
+def test_a_keystroke_cuts_the_analysis_short_and_its_process_lives_on(wire):
+    wire.hang("train.py", "# spin")
+    wire.type("train.py", 1, SUMMED)
+    assert wire.published("train.py") == (1, ["AB001"])
+    assert is_running(wire.hanging_worker)
+    assert wire.messages("window/logMessage") == []
 
 
-def test_a_superseded_analysis_is_abandoned(wire):
+def test_a_superseded_analysis_that_cannot_be_cut_short_loses_its_process(wire):
     wire.hang("train.py")
     wire.type("train.py", 1, SUMMED)
     assert wire.published("train.py") == (1, ["AB001"])
+    assert not is_running(wire.hanging_worker)
+
+
+def test_the_edited_file_does_not_wait_for_another_program_that_reads_it(wire, tmp_path):
+    wire.open("other.py", "import train\n\ntrain.model(train.x).sum().backward()\n# slow\n")
+    (tmp_path / "train.py").touch()
+    clean = SUMMED.replace("loss +=", "loss =")
+    wire.open("train.py", clean)
+    wire.send("textDocument/didSave", wire.document("other.py"))
+    assert wire.actions("other.py") == []
+    (tmp_path / "slow").touch()
+    wire.type("train.py", 1, SUMMED)
+    while (answer := wire.published("train.py"))[0] != 1:
+        pass
+    assert answer == (1, ["AB001"])
+    wire.await_hang()
+    wire.request("shutdown")
 
 
 def test_the_server_ends_with_its_input_even_in_mid_analysis(wire):
