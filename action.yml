@@ -10,6 +10,14 @@ inputs:
   paths:
     description: Scripts, notebooks or folders to check, one on each line.
     default: "."
+  new-since:
+    description: >-
+      Report only the findings that this revision did not have. For a pull request, `HEAD^` is its
+      base. A branch, a tag or a full commit id is fetched if the checkout lacks it.
+    default: ""
+  exit-zero:
+    description: Whether the job passes when there are findings.
+    default: "false"
   unsafe-fixes:
     description: Whether the diff also has the fixes that may change a working run's results.
     default: "false"
@@ -45,11 +53,31 @@ runs:
       env:
         PYTHON: ${{ steps.python.outputs.python-path }}
         PATHS: ${{ inputs.paths }}
+        NEW_SINCE: ${{ inputs.new-since }}
+        EXIT_ZERO: ${{ inputs.exit-zero }}
         UNSAFE_FIXES: ${{ inputs.unsafe-fixes }}
       run: |
         work=$(mktemp -d "$RUNNER_TEMP/autofix-run.XXXXXX")
         words=(apply --dry-run --format github --output "$work/annotations")
         if [[ $UNSAFE_FIXES == true ]]; then words+=(--unsafe-fixes); fi
+        if [[ $EXIT_ZERO == true ]]; then words+=(--exit-zero); fi
+
+        # actions/checkout fetches one commit. If this fails too, autofix says what to do.
+        has() { git rev-parse --quiet --verify --end-of-options "$1^{commit}" > /dev/null; }
+        fetch() {
+          local depth=()
+          if [[ $(git rev-parse --is-shallow-repository) == true ]]; then depth=("--depth=$1"); fi
+          git fetch --quiet --no-tags --no-recurse-submodules "${depth[@]}" -- origin "$2"
+        }
+        if [[ -n $NEW_SINCE ]] && ! has "$NEW_SINCE"; then
+          if [[ $NEW_SINCE =~ ^HEAD(\^1?|~([0-9]*))$ ]]; then
+            fetch "$((10#${BASH_REMATCH[2]:-1} + 1))" "$(git rev-parse HEAD)" || true
+          elif git check-ref-format "refs/$NEW_SINCE" && fetch 1 "${NEW_SINCE#origin/}"; then
+            NEW_SINCE=$(git rev-parse FETCH_HEAD)
+          fi
+        fi
+        if [[ -n $NEW_SINCE ]]; then words+=("--new-since=$NEW_SINCE"); fi
+
         words+=(--)
         while IFS= read -r path; do
           if [[ -n $path ]]; then words+=("$path"); fi

@@ -87,6 +87,10 @@ class Fix:
     def safe(self) -> bool:
         return self.unsafe_because is None
 
+    @property
+    def paths(self) -> list[Path]:
+        return sorted({edit.path for edit in self.edits})
+
 
 @dataclass(frozen=True)
 class Rule:
@@ -118,6 +122,7 @@ class Finding:
     advice: str | None = None  # What to do by hand where there is no fix.
     assumes: tuple[Assumption, ...] = ()
     raises: bool = True  # False where the program runs, and only learns or keeps the wrong thing.
+    id: str = ""  # While fixes are applied: the one that it had before the first of them.
 
     @property
     def severity(self) -> Severity:

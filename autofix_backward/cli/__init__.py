@@ -15,6 +15,7 @@ def main() -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    _enable_escape_codes()
     errors = Terminal(sys.stderr)
     try:
         code = _dispatch(sys.argv[1:])
@@ -30,6 +31,18 @@ def main() -> NoReturn:
         traceback.print_exc()
         errors.error("this is a bug in autofix: please report it, with the text above")
     sys.exit(Exit.TROUBLE)
+
+
+def _enable_escape_codes() -> None:
+    """The old console of Windows prints them, unless it is told to obey them."""
+    if sys.platform == "win32":
+        import ctypes
+        import msvcrt
+
+        for stream in (sys.stdout, sys.stderr):
+            if stream.isatty():
+                console = ctypes.c_void_p(msvcrt.get_osfhandle(stream.fileno()))
+                ctypes.windll.kernel32.SetConsoleMode(console, 0b111)  # The default, and the codes.
 
 
 def _dispatch(words: list[str]) -> int:

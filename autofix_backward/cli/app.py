@@ -52,6 +52,8 @@ def check(
     output_format: options.OutputFormat = Format.TEXT,
     output: options.Output = None,
     traceback: options.Traceback = None,
+    new_since: options.NewSince = None,
+    exit_zero: options.ExitZero = False,
     select: options.Select = None,
     ignore: options.Ignore = None,
     exclude: options.Exclude = None,
@@ -73,25 +75,34 @@ def check(
     \b
     autofix check train.py                 a script, and what it imports
     autofix check --traceback crash.log    only what explains this crash
+    autofix check --new-since HEAD         only what the last commit did not have
     """
     from autofix_backward.cli import check as command
     from autofix_backward.cli.inputs import Inputs
     from autofix_backward.cli.outcome import Reporting
 
     inputs = Inputs(
-        paths or (), select, ignore, exclude, per_file_ignores, jobs, traceback, stdin_filename
-    )
+        paths or (), select, ignore, exclude, per_file_ignores, jobs,
+        traceback, new_since, stdin_filename,
+    )  # fmt: skip
+    reporting = Reporting(output_format, output, verbose, exit_zero)
     if not add_noqa:
-        raise typer.Exit(command.check(inputs, Reporting(output_format, output, verbose)))
+        raise typer.Exit(command.check(inputs, reporting))
     if stdin_filename or output or output_format is not Format.TEXT:
         raise Failure("--add-noqa edits files, and takes no --stdin-filename, --format or --output")
-    raise typer.Exit(command.add_noqa(inputs, verbose=verbose))
+    raise typer.Exit(command.add_noqa(inputs, reporting))
 
 
 @app.command()
 def apply(
     paths: options.Paths = None,
     yes: options.Yes = False,
+    only: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="ID[:N]", help="Apply just this finding's best fix, or its Nth, without asking."
+        ),
+    ] = None,
     unsafe_fixes: options.UnsafeFixes = False,
     dry_run: options.DryRun = False,
     verify: Annotated[
@@ -104,6 +115,8 @@ def apply(
     output_format: options.OutputFormat = Format.TEXT,
     output: options.Output = None,
     traceback: options.Traceback = None,
+    new_since: options.NewSince = None,
+    exit_zero: options.ExitZero = False,
     select: options.Select = None,
     ignore: options.Ignore = None,
     exclude: options.Exclude = None,
@@ -119,25 +132,29 @@ def apply(
     autofix apply                            review the fixes one by one
     autofix apply --yes                      apply the safe ones
     autofix apply --dry-run > fix.patch      for `git apply`
+    autofix apply --only ID --format json    an `id` from `check --format json`
     autofix apply --verify 'python train.py --epochs 1'
 
-    --format and --output go with --dry-run.
+    --format and --output go with --yes, --only or --dry-run.
     """
     from autofix_backward.cli import apply as command
     from autofix_backward.cli.inputs import Inputs
     from autofix_backward.cli.outcome import Reporting
     from autofix_backward.cli.verify import VerifyCommand
 
-    if not dry_run and (output or output_format is not Format.TEXT):
-        raise Failure("--format and --output go with --dry-run, or with `autofix check`")
+    if not (yes or only or dry_run) and (output or output_format is not Format.TEXT):
+        raise Failure("--format and --output go with --yes, --only or --dry-run")
     if verify is not None and dry_run:
         raise Failure(options.VERIFY_WRITES)
     if verify is not None and not verify.strip():
         raise Failure("--verify needs a command, such as 'python train.py'")
     verifier = VerifyCommand(verify, verify_timeout) if verify else None
-    inputs = Inputs(paths or (), select, ignore, exclude, per_file_ignores, jobs, traceback)
-    consent = command.Consent(yes, unsafe_fixes, dry_run, verifier=verifier)
-    raise typer.Exit(command.apply(inputs, consent, Reporting(output_format, output, verbose)))
+    inputs = Inputs(
+        paths or (), select, ignore, exclude, per_file_ignores, jobs, traceback, new_since
+    )
+    consent = command.Consent(yes, unsafe_fixes, dry_run, verifier=verifier, only=only or ())
+    reporting = Reporting(output_format, output, verbose, exit_zero)
+    raise typer.Exit(command.apply(inputs, consent, reporting))
 
 
 _RUN_HELP = "Run a program; on the error, name its cause and offer the fix."

@@ -6,27 +6,30 @@ import os
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from autofix_backward.cli.inputs import STDIN, InitialCheck, Inputs
-from autofix_backward.cli.outcome import Reporting, conclude, exit_code, fix_counts, tally
+from autofix_backward.cli.outcome import Reporting, conclude, fix_counts
+from autofix_backward.cli.selection import Selection
 from autofix_backward.cli.session import ApplySession, explain_choice, warn_of_refusal
 from autofix_backward.cli.terminal import Exit, Terminal, has_keyboard
 from autofix_backward.cli.verify import Verifier
 from autofix_backward.engine.apply import Chooser, Repairs, best_fix
 from autofix_backward.engine.check import Checker
 from autofix_backward.facts.observations import Crash
+from autofix_backward.findings import FileError
 from autofix_backward.project.discovery import Files
 from autofix_backward.project.layout import real
 from autofix_backward.project.settings import Settings
 from autofix_backward.project.workspace import Project
-from autofix_backward.report.formats import Format
+from autofix_backward.report.contents import Contents
 from autofix_backward.report.patch import patch
 from autofix_backward.report.places import Places, repository
 from autofix_backward.report.style import count
 from autofix_backward.runtime.advice import WATCH
+from autofix_backward.syntax.identity import with_ids
 
 
 @dataclass(frozen=True)
@@ -38,58 +41,62 @@ class Consent:
     dry_run: bool = False
     ask: bool = True
     verifier: Verifier | None = None
-
-    @property
-    def choose(self) -> Chooser:
-        return partial(best_fix, unsafe=self.unsafe_fixes)
+    only: Sequence[str] = ()  # To name a fix is to say yes to it.
 
 
 def apply(inputs: Inputs, consent: Consent, reporting: Reporting) -> Exit:
     analysis = inputs.analyse()
     if inputs.traceback == STDIN:
         # `python train.py 2>&1 | autofix apply --traceback -` can still ask.
-        with suppress(OSError), open("/dev/tty") as keyboard:
+        with suppress(OSError), open("CONIN$" if os.name == "nt" else "/dev/tty") as keyboard:
             os.dup2(keyboard.fileno(), sys.stdin.fileno())
     is_for_reader = sys.stdout.isatty() and reporting.format.is_for_people
-    stream = sys.stderr if consent.dry_run and not is_for_reader else sys.stdout
-    terminal = Terminal(stream)
-    status = _repair(analysis, consent, reporting, terminal)
+    is_taken = reporting.takes_stdout or (consent.dry_run and not is_for_reader)
+    terminal = Terminal(sys.stderr if is_taken else sys.stdout)
+    status, _ = _repair(analysis, consent, reporting, terminal)
     # Whoever asks for a repair at a terminal probably has the error. A hook or a job does not.
     result = analysis.result
     has_backward = result.backward_calls or result.unreached
-    if status is Exit.CLEAN and stream.isatty() and has_backward and not result.findings:
+    found_nothing = status is Exit.CLEAN and not (result.findings or analysis.old)
+    if found_nothing and terminal.stream.isatty() and has_backward:
         terminal.say(f"if you still get the error, {WATCH}", "help: ", "good")
     return status
 
 
-def repair_crash(project: Project, consent: Consent, crash: Crash, entries: Sequence[Path]) -> bool:
-    """`apply` for the findings that explain a crash of these programs, on standard error.
-
-    Returns False, having printed nothing, if there is no such finding.
-    """
+def repair_crash(
+    project: Project, consent: Consent, crash: Crash, entries: Sequence[Path]
+) -> Contents:
+    """`apply` for the findings that explain a crash of these programs, on standard error."""
     checker = Checker(Settings(project.root), crash=crash)
-    result = checker.check(project, Files(tuple(entries)))
-    if not result.findings:
-        for error in result.errors:
-            Terminal(sys.stderr).warn(f"{error.path}: {error.message}")
-        return False
-    repair_after_run(consent, InitialCheck(checker, project, result))
-    return True
+    analysis = InitialCheck(checker, project, checker.check(project, Files(tuple(entries))))
+    if analysis.result.findings:
+        return repair_after_run(consent, analysis)
+    for error in analysis.result.errors:
+        Terminal(sys.stderr).warn(f"{error.path}: {error.message}")
+    return analysis.contents
 
 
-def repair_after_run(consent: Consent, analysis: InitialCheck) -> None:
-    _repair(analysis, consent, Reporting(), Terminal(sys.stderr))
+def repair_after_run(consent: Consent, analysis: InitialCheck) -> Contents:
+    return _repair(analysis, consent, Reporting(), Terminal(sys.stderr))[1]
 
 
 def _repair(
     analysis: InitialCheck, consent: Consent, reporting: Reporting, terminal: Terminal
-) -> Exit:
-    repairs = Repairs.start(analysis.checker, analysis.project, analysis.result)
+) -> tuple[Exit, Contents]:
+    project, result = analysis.project, analysis.result
+    result = replace(result, findings=with_ids(project, result.findings))
+    repairs = Repairs.start(analysis.checker, project, result, analysis.old or ())
+    unsafe = consent.unsafe_fixes
+    selection = Selection(consent.only, repairs, unsafe=unsafe) if consent.only else None
+    choose: Chooser = selection.choose if selection else partial(best_fix, unsafe=unsafe)
     if consent.dry_run:
-        return _dry_run(analysis, repairs.apply_all(consent.choose), reporting, terminal)
+        status = _dry_run(analysis, repairs.apply_all(choose), selection, reporting, terminal)
+        return status, analysis.contents
+
     session = ApplySession(repairs, terminal, consent.verifier)
-    reviews = consent.ask and not consent.yes and has_keyboard() and terminal.stream.isatty()
-    if consent.verifier and (reviews or consent.yes) and any(f.fixes for f in repairs.pending):
+    decides = consent.yes or bool(selection)
+    reviews = consent.ask and not decides and has_keyboard() and terminal.stream.isatty()
+    if consent.verifier and (reviews or decides) and any(f.fixes for f in repairs.pending):
         terminal.warn(consent.verifier.warning)
         terminal.show()
     interrupted = False
@@ -97,39 +104,51 @@ def _repair(
         if reviews:
             from autofix_backward.cli.review import Review
 
-            Review(session, unsafe=consent.unsafe_fixes).run()
-        else:
-            _without_review(session, consent)
+            Review(session, unsafe=unsafe).run()
+        elif decides:
+            session.accept_all(choose)
+            if session.repairs.applied:
+                terminal.show()
     except KeyboardInterrupt:
         interrupted = True
         terminal.show("\n")
 
-    applied, left = session.repairs.applied, session.repairs.findings
-    verdict = tally(left)
+    repairs = session.repairs
+    applied, left = repairs.applied, repairs.findings
+    errors = list(session.errors.values())
+    if selection and not interrupted:
+        errors += _account_for(selection, repairs, terminal)
+    contents = Contents(
+        repairs.project, left, (*result.errors, *errors), result.warnings,
+        repairs.result.unreached, applied,
+    )  # fmt: skip
+    # Whoever reviews or interrupts has seen enough. A program has not.
+    if not (reviews or interrupted) or reporting.takes_stdout or reporting.file:
+        reporting.report(contents, terminal)
+    verdict = analysis.tally(left)
     if applied:
-        files = count(len(session.repairs.paths), "file")
+        files = count(len(repairs.paths), "file")
         verdict = f"{count(len(applied), 'fix')} applied in {files}, {verdict} left"
-    errors = session.errors.values()
     trouble = conclude(analysis, terminal, verdict, verbose=reporting.verbose, errors=errors)
-    if consent.yes:
-        _offer_unsafe(terminal, session.repairs)
-    elif not reviews and any(finding.fixes for finding in left):
+    if consent.yes and not selection:
+        _offer_unsafe(terminal, repairs)
+    elif not (reviews or decides) and any(finding.fixes for finding in left):
+        cause = ", as there is no terminal to ask on" if consent.ask else ""
         terminal.say(
-            "Nothing was written, as there is no terminal to ask on. "
+            f"Nothing was written{cause}. "
             "Pass --yes to apply the safe fixes, or --dry-run to print them as a patch."
         )
     if consent.verifier and applied:
         terminal.say(consent.verifier.closing)
-    return Exit.INTERRUPTED if interrupted else exit_code(analysis, left, trouble=trouble)
+    status = reporting.exit_code(analysis, left, trouble=trouble)
+    return Exit.INTERRUPTED if interrupted else status, contents
 
 
-def _without_review(session: ApplySession, consent: Consent) -> None:
-    if consent.yes:
-        session.accept_all(consent.choose)
-    repairs, terminal = session.repairs, session.terminal
-    if repairs.applied:
-        terminal.show()
-    terminal.write(Format.TEXT.render(repairs.findings, (), repairs.project, terminal.style))
+def _account_for(selection: Selection, repairs: Repairs, terminal: Terminal) -> list[FileError]:
+    """No fix that was named is passed over in silence."""
+    for name in selection.ended_by_others(repairs):
+        terminal.say(f"{name} has gone with another finding's fix", "note: ", "story")
+    return list(selection.failures(repairs))
 
 
 def _offer_unsafe(terminal: Terminal, repairs: Repairs) -> None:
@@ -141,33 +160,39 @@ def _offer_unsafe(terminal: Terminal, repairs: Repairs) -> None:
 
 
 def _dry_run(
-    analysis: InitialCheck, repairs: Repairs, reporting: Reporting, terminal: Terminal
+    analysis: InitialCheck,
+    repairs: Repairs,
+    selection: Selection | None,
+    reporting: Reporting,
+    terminal: Terminal,
 ) -> Exit:
-    stdout = Terminal(sys.stdout)
-    takes_stdout = not reporting.format.is_for_people and not reporting.file
-    reporting.report(analysis, stdout if takes_stdout else terminal)
+    errors = _account_for(selection, repairs, terminal) if selection else []
+    contents = analysis.contents
+    reporting.report(contents._replace(errors=(*contents.errors, *errors)), terminal)
     for choice in repairs.applied:
         if len(choice.finding.fixes) > 1:
             terminal.say(choice.fix.title, "would fix: ", "good")
             explain_choice(terminal, choice)
     for error in repairs.refusals:
         warn_of_refusal(terminal, error)
-    if repairs.applied and not takes_stdout:
+    if repairs.applied and not reporting.takes_stdout:
         if sys.stdout.isatty():
             from autofix_backward.report.diff import render_diff
 
-            places = Places(analysis.project)
+            stdout, places = Terminal(sys.stdout), Places(analysis.project)
             stdout.show(render_diff(places, repairs.project, repairs.paths, stdout.style) + "\n")
         else:
             _print_patch(analysis.project, repairs, terminal)
-    findings = analysis.result.findings
-    verdict = tally(findings)
-    if findings:
-        verdict += f"; --yes would apply {count(len(repairs.applied), 'fix')}"
-        verdict += f" and leave {tally(repairs.findings)}"
-    trouble = conclude(analysis, terminal, verdict, verbose=reporting.verbose)
-    _offer_unsafe(terminal, repairs)
-    return exit_code(analysis, findings, trouble=trouble)
+    verdict = analysis.tally(contents.findings)
+    if contents.findings:
+        verdict += f"; {'--only' if selection else '--yes'} would apply "
+        verdict += (
+            f"{count(len(repairs.applied), 'fix')} and leave {analysis.tally(repairs.findings)}"
+        )
+    trouble = conclude(analysis, terminal, verdict, verbose=reporting.verbose, errors=errors)
+    if not selection:
+        _offer_unsafe(terminal, repairs)
+    return reporting.exit_code(analysis, contents.findings, trouble=trouble)
 
 
 def _print_patch(original: Project, repairs: Repairs, terminal: Terminal) -> None:

@@ -7,7 +7,7 @@ import sys
 from itertools import groupby
 
 from autofix_backward.cli.inputs import Inputs
-from autofix_backward.cli.outcome import Reporting, conclude, exit_code, fix_counts, tally
+from autofix_backward.cli.outcome import Reporting, conclude, fix_counts
 from autofix_backward.cli.terminal import Exit, Terminal
 from autofix_backward.findings import FileError
 from autofix_backward.project.noqa import suppressions
@@ -16,44 +16,46 @@ from autofix_backward.report.places import Places
 from autofix_backward.report.style import count
 
 _PLAIN_TEXT = Reporting()
-_LONGEST_COMMAND = 60  # A hook may name hundreds of files.
+_LONGEST_PATHS = 50  # A hook may name hundreds of files.
 
 
 def check(inputs: Inputs, reporting: Reporting = _PLAIN_TEXT) -> Exit:
     analysis = inputs.analyse()
     findings = analysis.result.findings
     stdout = Terminal(sys.stdout)
-    reporting.report(analysis, stdout)
+    reporting.report(analysis.contents, stdout)
     is_read_here = reporting.format.is_for_people and not reporting.file
     terminal = stdout if is_read_here else Terminal(sys.stderr)
-    trouble = conclude(analysis, terminal, tally(findings), verbose=reporting.verbose)
+    trouble = conclude(analysis, terminal, analysis.tally(findings), verbose=reporting.verbose)
     safe, unsafe = fix_counts(findings)
     if safe + unsafe:
         caveat = f" ({unsafe:,} unsafe)" if unsafe else ""
         terminal.say(
             f"Run {_how_to_apply(inputs)} to review {count(safe + unsafe, 'fix')}{caveat}."
         )
-    return exit_code(analysis, findings, trouble=trouble)
+    return reporting.exit_code(analysis, findings, trouble=trouble)
 
 
 def _how_to_apply(inputs: Inputs) -> str:
     """The command that offers the fixes of this check, and no others."""
     options = {
         "--traceback": [inputs.traceback] if inputs.traceback else None,
+        "--new-since": [inputs.new_since] if inputs.new_since else None,
         "--select": inputs.select,
         "--ignore": inputs.ignore,
         "--exclude": inputs.exclude,
         "--per-file-ignores": inputs.per_file_ignores,
     }
     words = [word for flag, values in options.items() for v in values or () for word in (flag, v)]
-    words += [inputs.stdin_filename] if inputs.stdin_filename else inputs.paths
     command = shlex.join(["autofix", "apply", *map(str, words)])
-    if len(command) > _LONGEST_COMMAND:
-        return "`autofix apply` on the same input"
-    return f"`{command}`"
+    paths = [inputs.stdin_filename] if inputs.stdin_filename else inputs.paths
+    listed = "".join(f" {shlex.quote(str(path))}" for path in paths)
+    if len(listed) > _LONGEST_PATHS:
+        return f"`{command}` on the same input"
+    return f"`{command}{listed}`"
 
 
-def add_noqa(inputs: Inputs, *, verbose: bool) -> Exit:
+def add_noqa(inputs: Inputs, reporting: Reporting) -> Exit:
     from autofix_backward.project.interrupts import held_back_as_ctrl_c
     from autofix_backward.project.writing import write
 
@@ -80,5 +82,6 @@ def add_noqa(inputs: Inputs, *, verbose: bool) -> Exit:
     if interrupted and written:
         names = ", ".join(map(Places(analysis.project).name, written))
         verdict += f" before the interruption, in {names}"
-    trouble = conclude(analysis, Terminal(sys.stdout), verdict, verbose=verbose, errors=errors)
-    return Exit.INTERRUPTED if interrupted else exit_code(analysis, (), trouble=trouble)
+    stdout = Terminal(sys.stdout)
+    trouble = conclude(analysis, stdout, verdict, verbose=reporting.verbose, errors=errors)
+    return Exit.INTERRUPTED if interrupted else reporting.exit_code(analysis, (), trouble=trouble)

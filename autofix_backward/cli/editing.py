@@ -38,7 +38,7 @@ class EditableFix:
         """Opens the copies as the user last left them. Raises Failure if the editor does."""
         proposed = self._project.with_edits(self._proposal.edits)
         edits: list[Edit] = []
-        for number, path in enumerate(sorted({edit.path for edit in self._proposal.edits})):
+        for number, path in enumerate(self._proposal.paths):
             source = self._project.source(path)
             old, new = cell_lines(source), cell_lines(proposed.source(path))
             for cell in [cell for cell in new if new[cell] != old[cell]]:
@@ -88,7 +88,8 @@ def _run_editor(path: Path, line: int) -> None:
     default = "notepad" if os.name == "nt" else "vi"
     editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or default
     try:
-        command = shlex.split(editor, posix=os.name != "nt") or [default]
+        # On Windows, a backslash is part of a path.
+        command = shlex.split(editor.replace("\\", "/") if os.name == "nt" else editor) or [default]
         jump = [f"+{line}"] if Path(command[0]).name in _TAKE_A_LINE else []
         # Ctrl-C is the editor's: `run` would kill it, with what it has not saved.
         with handled(lambda *_: None, [signal.SIGINT]):

@@ -15,14 +15,18 @@ from autofix_backward.project.discovery import Files
 from autofix_backward.project.noqa import is_suppressed
 from autofix_backward.project.settings import Settings
 from autofix_backward.project.workspace import Project
+from autofix_backward.report.contents import Contents
 from autofix_backward.report.places import Places
 from autofix_backward.report.style import count
 from autofix_backward.report.text import render
+from autofix_backward.report.watched import RunRecord
 from autofix_backward.runtime.faults import FirstSteps
 from autofix_backward.runtime.watcher.sitecustomize.faults import FEWEST_GRAPHS
 
 
-def report(seen: FirstSteps, project: Project, consent: Consent, *, limit: int) -> None:
+def report(
+    seen: FirstSteps, project: Project, consent: Consent, run: RunRecord, *, limit: int
+) -> None:
     """`project` has the files as they ran. A crash may have been repaired since."""
     terminal, settings = Terminal(sys.stderr), Settings(project.root)
     paths = [line.path for fault in seen.faults for line in fault.stack]
@@ -47,13 +51,16 @@ def report(seen: FirstSteps, project: Project, consent: Consent, *, limit: int) 
             messages.append(fault.message)
     if found and not messages:
         messages.append("some weights get a gradient, but no optimizer holds them")
+    summary = f"{_ending(seen, limit)} {_outcome(seen, messages)}"
+    run.add_first_steps(seen, summary, messages)
+    run.add(Contents(project, shown))
     terminal.show()
-    terminal.say(f"{_ending(seen, limit)} {_outcome(seen, messages)}", "autofix: ")
+    terminal.say(summary, "autofix: ")
     for finding in shown:
         terminal.show("\n" + render(finding, Places(project), terminal.style))
     if analysis and found:
         terminal.show()
-        repair_after_run(consent, analysis)
+        run.add(repair_after_run(consent, analysis))
 
 
 def _analyse(root: Path, codes: Sequence[str], paths: Sequence[Path]) -> InitialCheck:

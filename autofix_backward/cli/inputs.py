@@ -19,8 +19,11 @@ from autofix_backward.project.reading import decode_source
 from autofix_backward.project.settings import Settings
 from autofix_backward.project.source import SourceError
 from autofix_backward.project.workspace import Project
+from autofix_backward.report.contents import Contents
+from autofix_backward.report.style import count
 
 STDIN = Path("-")
+_END_OF_INPUT = "Ctrl-Z, Enter" if sys.platform == "win32" else "Ctrl-D"
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,18 @@ class InitialCheck:
     result: Result
     advice: str | None = None  # On a crash, for the case that no finding explains it.
     error: TorchError | None = None  # That crash's.
+    old: Sequence[Finding] | None = None  # Under `--new-since`, those that `result` leaves out.
+
+    @property
+    def contents(self) -> Contents:
+        result = self.result
+        return Contents(
+            self.project, result.findings, result.errors, result.warnings, result.unreached
+        )
+
+    def tally(self, findings: Sequence[Finding]) -> str:
+        noun = "finding" if self.old is None else "new finding"
+        return count(len(findings), noun) if findings else f"no {noun}s"
 
     @property
     def is_unexplained(self) -> bool:
@@ -63,9 +78,12 @@ class Inputs:
     per_file_ignores: Sequence[str] | None = None
     jobs: int | None = None
     traceback: Path | None = None
+    new_since: str | None = None
     stdin_filename: Path | None = None
 
     def analyse(self, *, fixes: bool = True) -> InitialCheck:
+        if self.traceback and self.new_since is not None:
+            raise Failure("--new-since cannot go with --traceback: an old mistake may be the cause")
         paths = self._named()
         project = Project(find_root(paths))
         settings = Settings(
@@ -86,7 +104,10 @@ class Inputs:
             located = crash if crash and crash.reached else None
             error = crash.error if crash else None
             checker = Checker(settings, fixes, located, self.jobs, progress)
-            check = InitialCheck(checker, project, checker.check(project, files), advice, error)
+            if self.new_since is None:
+                check = InitialCheck(checker, project, checker.check(project, files), advice, error)
+            else:
+                check = _check_since(self.new_since, checker, project, files)
             if crash and (check.is_unexplained or check.is_guessed):
                 guessed = replace(checker, crash=crash).guess(project, check.result)
                 check = replace(check, result=guessed)
@@ -108,6 +129,17 @@ class Inputs:
         return [self.stdin_filename]
 
 
+def _check_since(name: str, checker: Checker, project: Project, files: Files) -> InitialCheck:
+    from autofix_backward.baseline.comparison import check_since
+    from autofix_backward.baseline.revision import Revision, RevisionError
+
+    try:
+        result, old = check_since(Revision.find(name, project.root), checker, project, files)
+    except RevisionError as error:
+        raise Failure(f"--new-since: {error}") from None
+    return InitialCheck(checker, project, result, old=old)
+
+
 def _from_stdin(project: Project, path: Path) -> tuple[Project, Files]:
     try:
         source = decode_source(path, read_input())
@@ -124,7 +156,7 @@ def _read_crash(log: Path, project: Project, files: Files) -> tuple[Crash, str]:
 
     name = "standard input" if log == STDIN else log
     if log == STDIN and has_keyboard():
-        Terminal(sys.stderr).say("Paste the traceback, then press Enter and Ctrl-D.")
+        Terminal(sys.stderr).say(f"Paste the traceback, then press Enter and {_END_OF_INPUT}.")
     try:
         data = read_input() if log == STDIN else log.read_bytes()
     except OSError as error:

@@ -52,6 +52,11 @@ Traceback = Annotated[
         help="Only what explains the crash in this log or pasted traceback.",
     ),
 ]
+NewSince = Annotated[
+    str | None,
+    typer.Option("--new-since", metavar="REV", help="Only what this git revision did not have."),
+]
+ExitZero = Annotated[bool, typer.Option("--exit-zero", help="Exit with 0 if findings are left.")]
 Jobs = Annotated[
     int | None,
     typer.Option("--jobs", metavar="N", min=1, help="Processes; by default all cores, if needed."),

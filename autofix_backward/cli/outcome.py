@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from autofix_backward.cli.inputs import STDIN, InitialCheck
-from autofix_backward.cli.overwriting import check_output
-from autofix_backward.cli.terminal import Exit, Failure, Terminal
+from autofix_backward.cli.overwriting import check_output, save
+from autofix_backward.cli.terminal import Exit, Terminal
 from autofix_backward.findings import FileError, Finding
+from autofix_backward.report.contents import Contents
 from autofix_backward.report.formats import Format
 from autofix_backward.report.places import Places
 from autofix_backward.report.style import TerminalStyle, count
@@ -23,31 +24,30 @@ class Reporting:
     format: Format = Format.TEXT
     output: Path | None = None
     verbose: bool = False
+    exit_zero: bool = False
 
     @property
     def file(self) -> Path | None:
         return None if self.output == STDIN else self.output
 
-    def report(self, analysis: InitialCheck, terminal: Terminal) -> None:
-        """Write the findings to the file of `--output`, or else to the terminal."""
-        result = analysis.result
-        style = TerminalStyle() if self.file else terminal.style
-        text = self.format.render(
-            result.findings,
-            result.errors,
-            analysis.project,
-            style,
-            result.unreached,
-            result.warnings,
-        )
-        if not self.file:
-            terminal.write(text)
-            return
-        try:
-            self.file.parent.mkdir(parents=True, exist_ok=True)
-            self.file.write_text(text, "utf-8", errors="backslashreplace")
-        except OSError as error:
-            raise Failure(f"{self.file}: cannot be written: {error.strerror}") from None
+    @property
+    def takes_stdout(self) -> bool:
+        """A program reads it, so it holds nothing else."""
+        return not self.format.is_for_people and not self.file
+
+    def report(self, contents: Contents, terminal: Terminal) -> None:
+        """Write it to the file of `--output`, to a program, or else to the terminal."""
+        if self.file:
+            save(self.file, self.format.render(contents, TerminalStyle()))
+        else:
+            terminal = Terminal(sys.stdout) if self.takes_stdout else terminal
+            terminal.write(self.format.render(contents, terminal.style))
+
+    def exit_code(self, analysis: InitialCheck, left: Sequence[Finding], *, trouble: bool) -> Exit:
+        if trouble:
+            return Exit.TROUBLE
+        fails = (left or analysis.is_unexplained) and not self.exit_zero
+        return Exit.FINDINGS if fails else Exit.CLEAN
 
     def __post_init__(self) -> None:
         if self.file:
@@ -85,7 +85,8 @@ def conclude(
     failed = (
         f" {count(len({error.path for error in errors}), 'file')} had an error." if errors else ""
     )
-    terminal.say(f"Analysed {count(files, 'file')} and {calls}: {verdict}.{failed}")
+    old = f" Not shown: {count(len(analysis.old), 'old finding')}." if analysis.old else ""
+    terminal.say(f"Analysed {count(files, 'file')} and {calls}: {verdict}.{old}{failed}")
     if result.cut_short and not verbose:
         stderr.warn(
             f"the analysis ran out of its budget in {count(len(result.cut_short), 'place')}, "
@@ -94,7 +95,7 @@ def conclude(
     # A crash with no frames here, such as one from C++, may have a cause that no file shows.
     if analysis.advice and (analysis.is_unexplained or not analysis.checker.crash):
         terminal.say(analysis.advice, "help: ", "good")
-    elif not (result.backward_calls or result.unreached or result.findings or errors):
+    elif not (result.backward_calls or result.unreached or result.findings or old or errors):
         stderr.warn(
             "no backward call was found, so this says nothing about your training code. "
             "Name the script that trains, or its folder."
@@ -108,16 +109,6 @@ def _list(terminal: Terminal, lines: Sequence[str], lead: str, verbose: bool) ->
         terminal.say(line, lead, "warning")
     if len(shown) < len(lines):
         terminal.say(f"{len(lines) - len(shown):,} more, which --verbose lists", lead, "warning")
-
-
-def exit_code(analysis: InitialCheck, left: Sequence[Finding], *, trouble: bool) -> Exit:
-    if trouble:
-        return Exit.TROUBLE
-    return Exit.FINDINGS if left or analysis.is_unexplained else Exit.CLEAN
-
-
-def tally(findings: Sequence[Finding]) -> str:
-    return count(len(findings), "finding") if findings else "no findings"
 
 
 def fix_counts(findings: Sequence[Finding]) -> tuple[int, int]:

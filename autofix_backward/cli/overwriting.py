@@ -1,4 +1,4 @@
-"""What `--output` may write over: an earlier report, and nothing else."""
+"""The file of `--output`, which may replace an earlier report, and nothing else."""
 
 from __future__ import annotations
 
@@ -30,6 +30,14 @@ def check_output(path: Path) -> None:
             f"--output would write over {path}, which is not a report of autofix's: "
             "name another file, or delete that one first"
         )
+
+
+def save(path: Path, report: str) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(report, "utf-8", errors="backslashreplace")
+    except OSError as error:
+        raise Failure(f"{path}: cannot be written: {error.strerror}") from None
 
 
 def _is_report(path: Path) -> bool:

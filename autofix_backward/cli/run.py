@@ -9,6 +9,7 @@ import typer
 
 from autofix_backward.cli import options
 from autofix_backward.cli.terminal import Failure, Terminal
+from autofix_backward.report.formats import Format
 
 if TYPE_CHECKING:
     from autofix_backward.cli.apply import Consent
@@ -43,6 +44,11 @@ def run(
     verify_timeout: Annotated[
         int, typer.Option(metavar="SECONDS", min=1, help="The time limit of each of those runs.")
     ] = 300,
+    output_format: Annotated[
+        Format,
+        typer.Option("--format", metavar="FORMAT", help="`json` also writes a report to --output."),
+    ] = Format.TEXT,
+    output: options.Output = None,
     evidence: Annotated[Path | None, typer.Option(hidden=True)] = None,
 ) -> None:
     """Run a program as python would; on the error, name its cause and offer the fix.
@@ -54,6 +60,7 @@ def run(
     autofix run --yes -m package.train     autofix's own options go first
     autofix run --steps 5 train.py         a short trial, also if it does not crash
     autofix run --verify train.py          compare the gradients after the fix
+    autofix run --format json --output crash.json train.py
 
     The exit code is the program's, or 0 if --steps stops it.
     """
@@ -67,10 +74,21 @@ def run(
         from autofix_backward.cli.rerun import Rerun
 
         rerun = Rerun([str(python), *program], verify_timeout) if verify else None
-        _report(evidence, root, Consent(yes, unsafe_fixes, dry_run), rerun, steps)
+        _report(
+            evidence,
+            root,
+            Consent(yes, unsafe_fixes, dry_run, ask=not output),
+            rerun,
+            steps,
+            output,
+        )
         return
     if verify and dry_run:
         raise Failure(options.VERIFY_WRITES)
+    if output_format is not (Format.JSON if output else Format.TEXT) or output == Path("-"):
+        raise Failure(
+            "standard output is the program's: for a report, give --format json --output FILE"
+        )
     if not module and not Path(script).exists():
         raise Failure(f"{script}: no such file")
     if not module and script.endswith(".ipynb"):
@@ -80,9 +98,15 @@ def run(
         raise Failure(f"{python or '$VIRTUAL_ENV'}: no Python there; give one with --python")
     if python is None and _lacks_torch(interpreter):
         Terminal(sys.stderr).warn(f"{interpreter} has no torch; name your Python with --python")
+    if output:
+        _start_report(output, root)
     folder = launch.evidence_folder()
     flags = {"-m": module, "--yes": yes, "--unsafe-fixes": unsafe_fixes, "--dry-run": dry_run}
-    flags |= {"--verify": verify, f"--steps={steps}": bool(steps)}
+    flags |= {
+        "--verify": verify,
+        f"--steps={steps}": bool(steps),
+        f"--output={output}": bool(output),
+    }
     # -P: a file of the user's must not stand in for a module that autofix imports.
     call_back = [sys.executable, "-P", "-c", "from autofix_backward.cli import main; main()", "run"]
     call_back += [flag for flag, given in flags.items() if given]
@@ -91,23 +115,45 @@ def run(
     launch.become([interpreter, *program], root, folder, call_back, steps)
 
 
+def _start_report(output: Path, root: Path) -> None:
+    """That of a run in which nothing is seen, as then nothing of autofix's runs afterwards."""
+    from autofix_backward.cli.overwriting import check_output, save
+    from autofix_backward.project.workspace import Project
+    from autofix_backward.report.watched import RunRecord
+
+    check_output(output)
+    save(output, str(RunRecord(Project(root))))
+
+
 def _report(
-    folder: Path, root: Path, consent: "Consent", rerun: "Rerun | None", steps: int | None
+    folder: Path,
+    root: Path,
+    consent: "Consent",
+    rerun: "Rerun | None",
+    steps: int | None,
+    output: Path | None,
 ) -> None:
     """The program has ended: first its crash, and then what its first steps have shown."""
     from autofix_backward.cli import first_steps, run_report
+    from autofix_backward.cli.overwriting import save
     from autofix_backward.project.workspace import Project
+    from autofix_backward.report.watched import RunRecord
     from autofix_backward.runtime.faults import take_first_steps
 
     project, has_crashed = Project(root), folder.is_dir()
     seen = take_first_steps(folder, project)
-    run_report.report(folder, project, replace(consent, verifier=rerun))
-    if seen and steps:
-        rerun = rerun and replace(rerun, steps=seen.checked)
-        consent = replace(consent, verifier=rerun, ask=not seen.distributed)
-        first_steps.report(seen, project, consent, limit=steps)
-    elif steps and not has_crashed:
-        Terminal(sys.stderr).warn("no optimizer made a step, so --steps has checked nothing")
+    record = RunRecord(project)
+    try:
+        run_report.report(folder, project, replace(consent, verifier=rerun), record)
+        if seen and steps:
+            rerun = rerun and replace(rerun, steps=seen.checked)
+            consent = replace(consent, verifier=rerun, ask=consent.ask and not seen.distributed)
+            first_steps.report(seen, project, consent, record, limit=steps)
+        elif steps and not has_crashed:
+            Terminal(sys.stderr).warn("no optimizer made a step, so --steps has checked nothing")
+    finally:
+        if output and record.has_news:  # Another rank may have had some.
+            save(output, str(record))
 
 
 def _lacks_torch(interpreter: str) -> bool:

@@ -56,7 +56,8 @@ class ApplySession:
     def _accept_in_turn(self, choose: Chooser) -> None:
         """Each fix is verified alone. If it fails, the next that `choose` allows is tried."""
         while finding := next(filter(choose, self.repairs.pending), None):
-            fixes = (fix for fix in finding.fixes if choose(replace(finding, fixes=(fix,))))
+            alone = (choose(replace(finding, fixes=(fix,))) for fix in finding.fixes)
+            fixes = filter(None, dict.fromkeys([choose(finding), *alone]))
             if not any(self.accept(finding, fix) for fix in fixes):
                 self.skip(finding)
 
@@ -69,7 +70,7 @@ class ApplySession:
                 write(pairs)
             except SourceError as error:
                 self.errors[error.path] = FileError(error.path, error.message)
-                blocked = [choice for choice in choices if error.path in edited_paths([choice])]
+                blocked = [choice for choice in choices if error.path in choice.fix.paths]
                 raise FixError(f"{error.path.name} {error}", blocked) from None
             try:
                 attempt = Attempt(before, after, pairs, self.terminal, signals)
@@ -101,7 +102,7 @@ class ApplySession:
         for choice in choices:
             finding = choice.finding
             where = f"{places.address(finding.span)} {finding.rule.code}"
-            paths = edited_paths([choice])
+            paths = choice.fix.paths
             names = ", ".join(map(places.name, paths))
             edited = "" if paths == [finding.span.path] else f" (in {names})"
             self.terminal.say(f"{where}: {choice.fix.title}{edited}", "fixed ", "good")

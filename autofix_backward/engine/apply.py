@@ -18,6 +18,7 @@ from autofix_backward.engine.past import Past, Shift
 from autofix_backward.findings import Edit, Finding, Fix
 from autofix_backward.project.source import Source, SourceError
 from autofix_backward.project.workspace import Project
+from autofix_backward.syntax.identity import identities, with_ids
 
 # One fix may uncover another mistake, but an engine that keeps finding more must not run for ever.
 FIXES_PER_FINDING = 10
@@ -63,22 +64,24 @@ class Repairs:
     pending: tuple[Finding, ...]
     budget: int
     skipped: tuple[Finding, ...] = ()
-    unrelated: tuple[Finding, ...] = ()  # To the crash, where one is being repaired.
+    unrelated: tuple[Finding, ...] = ()  # To the crash that is repaired, or to what is new.
     applied: tuple[Choice, ...] = ()
     refusals: tuple[FixError, ...] = ()
     past: Past = field(default_factory=Past)
 
     @classmethod
-    def start(cls, checker: Checker, project: Project, result: Result) -> Repairs:
+    def start(
+        cls, checker: Checker, project: Project, result: Result, unrelated: Sequence[Finding] = ()
+    ) -> Repairs:
         pending = result.findings
         # A crash is evidence about the code as it was, so it must not seed a later analysis.
         plain = replace(checker, crash=None, progress=None)
         if checker.crash:
             result = plain.check(project, result.files)
-        related = {finding.span for finding in pending}
-        unrelated = tuple(finding for finding in result.findings if finding.span not in related)
+            related = {finding.span for finding in pending}
+            unrelated = [finding for finding in result.findings if finding.span not in related]
         budget = FIXES_PER_FINDING * len(pending)
-        return cls(plain, project, result, pending, budget, unrelated=unrelated)
+        return cls(plain, project, result, pending, budget, unrelated=tuple(unrelated))
 
     @property
     def findings(self) -> list[Finding]:
@@ -121,23 +124,35 @@ class Repairs:
         futile = [
             choice
             for choice in choices
-            if any(new.message == choice.finding.message for new in successors.of([choice.finding]))
+            if any(new.message == choice.finding.message for new in successors.at(choice.finding))
         ]
         if futile:
             raise FixError("the finding is still there afterwards", futile)
-        skipped, unrelated = successors.of(self.skipped), successors.of(self.unrelated)
-        settled = set(map(id, skipped + unrelated))
+        taken = {id(choice.finding) for choice in choices}
+        waiting = (old for old in self.findings if old.id and id(old) not in taken)
+        ids = {id(new): old.id for old in waiting for new in successors.of([old])}
+        found = {id(new): replace(new, id=ids.get(id(new), "")) for new in result.findings}
+        skipped, unrelated = (
+            tuple(found.pop(id(new)) for new in successors.of(old) if id(new) in found)
+            for old in (self.skipped, self.unrelated)
+        )
         return replace(
             self,
             project=project,
             result=result,
-            pending=tuple(finding for finding in result.findings if id(finding) not in settled),
+            pending=tuple(found.values()),
             budget=self.budget - len(choices),
             skipped=skipped,
             unrelated=unrelated,
-            applied=(*self.applied, *choices),
+            applied=(*self.applied, *map(self._identified, choices)),
             past=past,
         )
+
+    def _identified(self, choice: Choice) -> Choice:
+        """A finding that an earlier fix has uncovered has no id yet."""
+        if choice.finding.id:
+            return choice
+        return replace(choice, finding=with_ids(self.project, [choice.finding])[0])
 
     def apply_all(self, choose: Chooser, keep: Keeper | None = None) -> Repairs:
         """Make every fix that `choose` gives, until none is left. One that fails is skipped."""
@@ -183,6 +198,7 @@ class _Successors:
         self, before: Project, edits: Sequence[Edit], after: Project, found: Iterable[Finding]
     ) -> None:
         self._before = before
+        self._after = after
         by_file: dict[Path, list[Edit]] = defaultdict(list)
         for edit in edits:
             by_file[edit.path].append(edit)
@@ -192,9 +208,19 @@ class _Successors:
             self._found[finding.span.path].append((*_offsets(after, finding), finding))
 
     def of(self, findings: Iterable[Finding]) -> tuple[Finding, ...]:
-        return tuple({id(new): new for old in findings for new in self._matches(old)}.values())
+        found = (new for old in findings for new in self.at(old) or self._moved(old))
+        return tuple({id(new): new for new in found}.values())
 
-    def _matches(self, old: Finding) -> list[Finding]:
+    def _moved(self, old: Finding) -> list[Finding]:
+        """A fix may take a statement out, and put it in somewhere else."""
+        [wanted] = identities(self._before, [old])
+        found = [new for *_, new in self._found[old.span.path]]
+        return [
+            new for new, x in zip(found, identities(self._after, found), strict=True) if x == wanted
+        ]
+
+    def at(self, old: Finding) -> list[Finding]:
+        """Those at the place that the edits have shifted it to."""
         path = old.span.path
         starts, ends = map(self._shifts.get(path, Shift(())), _offsets(self._before, old))
         found = self._found[path]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import IO
 
 from autofix_backward.project.layout import real, up_to_repository
 from autofix_backward.project.patterns import ANY_CODE
@@ -25,6 +26,10 @@ _ONLY_READING = {
     "GIT_NO_LAZY_FETCH": "1",
     "GIT_ALLOW_PROTOCOL": "",
 }
+
+
+class GitError(Exception):
+    """`str(error)` is one line, with what git said."""
 
 
 def ignored_below(folder: Path, skipped: Iterable[str]) -> frozenset[str] | None:
@@ -50,21 +55,33 @@ def _ask(folder: Path, *words: str) -> bytes | None:
     *_, top = up_to_repository(real(folder))
     if not os.path.exists(top / ".git"):
         return None
+    try:
+        return git(folder, *words)
+    except GitError:
+        return None
+
+
+def git(folder: Path, *words: str, give: bytes = b"", into: IO[bytes] | None = None) -> bytes:
+    """Its output for this input, unless that goes into a file. Raises GitError."""
     import shutil
     import subprocess
 
     program = shutil.which("git")
     if not (program and os.path.isabs(program)):  # Windows also looks in the current folder.
-        return None
+        raise GitError("git is not installed")
+    *_, top = up_to_repository(real(folder))
     inherited = {name: x for name, x in os.environ.items() if name not in _OF_ONE_REPOSITORY}
     try:
-        return subprocess.run(
+        done = subprocess.run(
             [program, "-c", "core.fsmonitor=", *words],
             cwd=folder,
             env={**inherited, **_ONLY_READING, "GIT_CEILING_DIRECTORIES": str(top.parent)},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            check=True,
-        ).stdout
-    except (OSError, subprocess.CalledProcessError):
-        return None
+            input=give,
+            stdout=into or subprocess.PIPE,
+            stderr=subprocess.PIPE,
+        )
+    except OSError as error:
+        raise GitError(f"git cannot be started: {error.strerror}") from None
+    if done.returncode:
+        raise GitError(f"git {words[0]}: {' '.join(os.fsdecode(done.stderr).split())}")
+    return done.stdout or b""

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from enum import StrEnum
 
-from autofix_backward.findings import FileError, Finding, Unreached
-from autofix_backward.project.workspace import Project
+from autofix_backward.report.contents import Contents
 from autofix_backward.report.places import Places
 from autofix_backward.report.style import TerminalStyle
 
@@ -23,16 +21,9 @@ class Format(StrEnum):
     def is_for_people(self) -> bool:
         return self in (Format.TEXT, Format.CONCISE)
 
-    def render(
-        self,
-        findings: Sequence[Finding],
-        errors: Sequence[FileError],
-        project: Project,
-        style: TerminalStyle,
-        unreached: Sequence[Unreached] = (),
-        warnings: Sequence[FileError] = (),
-    ) -> str:
+    def render(self, contents: Contents, style: TerminalStyle) -> str:
         """Each format is imported when it is used, as a clean script needs none."""
+        project, findings, errors, *_ = contents
         if self.is_for_people:
             if not findings:
                 return ""
@@ -44,7 +35,7 @@ class Format(StrEnum):
         from autofix_backward.report import records, sarif
 
         if self is Format.JSON:
-            return records.as_json(findings, errors, Places(project), unreached, warnings)
+            return records.dump(records.json_record(contents))
         places = Places.in_repository(project)
         if self is Format.SARIF:
             return sarif.as_sarif(findings, errors, places)

@@ -5,39 +5,41 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
-from autofix_backward.findings import Edit, FileError, Finding, Fix, Span, Unreached
+from autofix_backward.engine.apply import Choice
+from autofix_backward.findings import Edit, FileError, Finding, Fix, Span, Step
+from autofix_backward.report.contents import Contents
 from autofix_backward.report.places import Places
-from autofix_backward.report.stored import fingerprints, located_message, stored_spans
+from autofix_backward.report.stored import located_message, stored_spans
 from autofix_backward.report.style import visible
 from autofix_backward.report.text import remedies
+from autofix_backward.syntax.identity import with_ids
 
 JSON_VERSION = 1
 _GITLAB_SEVERITIES = {"error": "major", "warning": "minor"}
 
-Record = dict[str, object]
+Record = dict[str, Any]
 
 
 def dump(document: object) -> str:
     return json.dumps(document, indent=2) + "\n"
 
 
-def as_json(
-    findings: Sequence[Finding],
-    errors: Sequence[FileError],
-    places: Places,
-    unreached: Sequence[Unreached] = (),
-    warnings: Sequence[FileError] = (),
-) -> str:
-    return dump(
-        {
-            "version": JSON_VERSION,
-            "findings": [_finding(finding, places) for finding in findings],
-            "errors": [_file_error(error, places) for error in errors],
-            "warnings": [_file_error(warning, places) for warning in warnings],
-            "unreached": [{**_place(x.span, places), "reason": x.reason} for x in unreached],
-        }
-    )
+def json_record(contents: Contents) -> Record:
+    """`schema.json` describes it."""
+    project, findings, errors, warnings, unreached, applied = contents
+    places = Places(project)
+    record = {
+        "version": JSON_VERSION,
+        "findings": [_finding(each, places) for each in with_ids(project, findings)],
+        "errors": [_file_error(error, places) for error in errors],
+        "warnings": [_file_error(warning, places) for warning in warnings],
+        "unreached": [{**_place(x.span, places), "reason": x.reason} for x in unreached],
+    }
+    if applied is not None:
+        record["applied"] = [_applied(choice, places) for choice in applied]
+    return record
 
 
 def _file_error(error: FileError, places: Places) -> Record:
@@ -46,6 +48,7 @@ def _file_error(error: FileError, places: Places) -> Record:
 
 def _finding(finding: Finding, places: Places) -> Record:
     return {
+        "id": finding.id,
         **_place(finding.span, places),
         "code": finding.rule.code,
         "rule": finding.rule.name,
@@ -53,8 +56,22 @@ def _finding(finding: Finding, places: Places) -> Record:
         "message": finding.message,
         "assumes": finding.assumed,
         "advice": finding.advice,
-        "trace": [{**_place(s.span, places), "message": s.message} for s in finding.trace],
+        "trace": trace(finding.trace, places),
         "fixes": [_fix(fix, places) for fix in finding.fixes],
+    }
+
+
+def trace(steps: Sequence[Step], places: Places) -> list[Record]:
+    return [{**_place(step.span, places), "message": step.message} for step in steps]
+
+
+def _applied(choice: Choice, places: Places) -> Record:
+    return {
+        "id": choice.finding.id,
+        "code": choice.finding.rule.code,
+        "title": choice.fix.title,
+        "safe": choice.fix.safe,
+        "files": list(map(places.name, choice.fix.paths)),
     }
 
 
@@ -139,14 +156,14 @@ def _escaped(text: str) -> str:
 
 def as_gitlab(findings: Sequence[Finding], places: Places) -> str:
     issues, stored = [], stored_spans(findings, places)
-    for finding, fingerprint in zip(findings, fingerprints(findings, places), strict=True):
+    for finding in with_ids(places.project, findings):
         span = stored[finding.span]
         lines = {"begin": span.line, "end": span.end_line}
         issues.append(
             {
                 "description": f"{finding.rule.code}: {located_message(finding, places)}",
                 "check_name": finding.rule.code,
-                "fingerprint": fingerprint,
+                "fingerprint": finding.id,
                 "severity": _GITLAB_SEVERITIES[finding.severity],
                 "location": {"path": places.name(span.path), "lines": lines},
             }

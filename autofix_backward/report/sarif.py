@@ -15,7 +15,8 @@ from autofix_backward.findings import Edit, FileError, Finding, Fix, Rule, Span
 from autofix_backward.report.changes import LineMatcher
 from autofix_backward.report.places import Places
 from autofix_backward.report.records import Record, dump, edit_span
-from autofix_backward.report.stored import fingerprints, located_message, stored_spans
+from autofix_backward.report.stored import located_message, stored_spans
+from autofix_backward.syntax.identity import with_ids
 
 _SCHEMA = "https://json.schemastore.org/sarif-2.1.0.json"
 
@@ -39,10 +40,7 @@ def as_sarif(findings: Sequence[Finding], errors: Sequence[FileError], places: P
         "invocations": [
             {"executionSuccessful": not errors, "toolExecutionNotifications": notifications}
         ],
-        "results": [
-            _result(finding, fingerprint, stored, places)
-            for finding, fingerprint in zip(findings, fingerprints(findings, places), strict=True)
-        ],
+        "results": [_result(each, stored, places) for each in with_ids(places.project, findings)],
     }
     return dump({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]})
 
@@ -59,14 +57,15 @@ def _rule(rule: Rule) -> Record:
     }
 
 
-def _result(finding: Finding, fingerprint: str, stored: dict[Span, Span], places: Places) -> Record:
+def _result(finding: Finding, stored: dict[Span, Span], places: Places) -> Record:
     advice = f"\n{finding.advice}" if finding.advice else ""
     result: Record = {
         "ruleId": finding.rule.code,
         "level": finding.severity,
         "message": _message(located_message(finding, places) + advice),
         "locations": [_location(stored[finding.span], finding.label, places)],
-        "partialFingerprints": {"primaryLocationLineHash": f"{fingerprint}:1"},
+        # GitHub works out `primaryLocationLineHash` itself, and warns of any other value.
+        "partialFingerprints": {"autofixId/v1": finding.id},
     }
     if finding.assumes:
         result["properties"] = {"assumes": finding.assumed}
@@ -114,7 +113,7 @@ def _fix(fix: Fix, places: Places) -> Record:
                 for span, text in _replacements([e for e in fix.edits if e.path == path], places)
             ],
         }
-        for path in sorted({edit.path for edit in fix.edits})
+        for path in fix.paths
     ]
     warning = "" if fix.safe else f" (unsafe: {fix.unsafe_because})"
     return {

@@ -1,11 +1,8 @@
-"""What CI systems need to place a finding: a position in the file as stored, and an identity."""
+"""What CI systems need to place a finding: its position in the file as it is stored."""
 
 from __future__ import annotations
 
-import hashlib
-import os
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from autofix_backward.findings import Edit, Finding, Span
@@ -50,20 +47,3 @@ def located_message(finding: Finding, places: Places) -> str:
     cell, line = places.cell_line(finding.span.path, finding.span.line)
     message = qualified(finding)
     return message if cell is None else f"cell {cell}, line {line}: {message}"
-
-
-def fingerprints(findings: Iterable[Finding], places: Places) -> Iterator[str]:
-    """Unique, and free of line numbers and of the message, which may quote one."""
-    seen: Counter[str] = Counter()
-    for finding in findings:
-        path, line = finding.span.path, finding.span.line
-        headers = (places.text(path, header).split() for header in places.headers(path, line))
-        scopes = [
-            words[1].partition("(")[0]
-            for words in headers
-            if words[0] in ("def", "class") and len(words) > 1
-        ]
-        code = "".join(places.text(path, line).split())
-        key = "\0".join((finding.rule.code, places.name(path), *scopes, code))
-        seen[key] += 1
-        yield hashlib.sha256(os.fsencode(f"{key}\0{seen[key]}")).hexdigest()[:32]

@@ -9,6 +9,7 @@ from autofix_backward.catalogue import RULES
 from autofix_backward.catalogue.pages import read_page
 from tests.cli.crashes import log
 from tests.cli.programs import SUMMED
+from tests.report.building import read_report
 
 
 def test_findings_exit_with_1_and_a_summary(marked):
@@ -87,7 +88,7 @@ def test_flags_choose_the_findings(marked, flags, left):
     for name in ("a.py", "b.py"):
         marked.write(name, "SAFE(1)\n")
     done = marked("check", "--format", "json", *flags)
-    assert [finding["path"] for finding in json.loads(done.stdout)["findings"]] == left
+    assert [finding["path"] for finding in read_report(done.stdout)["findings"]] == left
 
 
 @pytest.mark.parametrize(
@@ -104,7 +105,13 @@ def test_flags_choose_the_findings(marked, flags, left):
         (["check", "--output", "a.py/report"], "cannot be written"),
         (["check", "--traceback", "none.log"], "none.log: cannot be read"),
         (["check", "--traceback", "a.py"], "has neither"),
-        (["apply", "--yes", "--format", "json"], "--dry-run"),
+        (["apply", "--format", "json"], "--yes, --only or --dry-run"),
+        (["check", "--new-since", "HEAD"], "is not in a git repository"),
+        (["check", "--new-since", "HEAD", "--traceback", "a.py"], "cannot go with --traceback"),
+        (["run", "--format", "json", "a.py"], "--format json --output FILE"),
+        (["run", "--format", "json", "--output", "-", "a.py"], "--format json --output FILE"),
+        (["run", "--format", "sarif", "--output", "x", "a.py"], "--format json --output FILE"),
+        (["run", "--format", "json", "--output", "a.py", "a.py"], "over source code"),
         (["apply", "--dry-run", "--verify", "true"], "--dry-run"),
         (["apply", "--yes", "--verify", ""], "needs a command"),
         (["explain", "carried-stat"], "did you mean AB002"),
@@ -146,7 +153,7 @@ def test_a_traceback_keeps_only_its_findings(marked, encoding):
     marked.write("a.py", "SAFE(1)\nSAFE(2)\n")
     pasted = log("a.py", 2, "SAFE(2)").encode(encoding)
     done = marked("check", "--format", "json", "--traceback", "-", input=pasted)
-    assert [finding["line"] for finding in json.loads(done.stdout)["findings"]] == [2]
+    assert [finding["line"] for finding in read_report(done.stdout)["findings"]] == [2]
 
 
 def test_the_message_alone_gives_the_findings_or_else_advice(marked):
@@ -207,7 +214,7 @@ def test_what_is_not_reached_is_named_briefly_and_wholly_in_json(autofix):
     assert first.startswith("not reached: a.py:3:5: no forward pass")
     assert last == "not reached: 3 more, which --verbose lists"
     done = autofix("check", "--verbose", "--format", "json")
-    report = json.loads(done.stdout)
+    report = read_report(done.stdout)
     assert done.stderr.count("not reached: a.py") == 7
     assert [each["line"] for each in report["unreached"]] == list(range(3, 16, 2))
     assert ([each["path"] for each in report["warnings"]], report["errors"]) == (["old.py"], [])

@@ -1,11 +1,26 @@
 """Builds findings from the text that they point at, so that no test depends on the engine."""
 
 import json
+from contextlib import chdir
 from dataclasses import replace
+from importlib.resources import files
 
 from autofix_backward.findings import Edit, Finding, Fix, Rule, Span, Step
 from autofix_backward.project.workspace import Project
+from autofix_backward.report.contents import Contents
 from autofix_backward.report.places import Places
+from autofix_backward.report.records import json_record
+
+SCHEMA = json.loads((files("autofix_backward.report") / "schema.json").read_text())
+
+
+def read_report(text):
+    """Every test reads `--format json` through this."""
+    from jsonschema import Draft202012Validator  # Each run of tests/cli/marked.py would import it.
+
+    report = json.loads(text)
+    Draft202012Validator(SCHEMA).validate(report)
+    return report
 
 
 def notebook(*cells, **options):
@@ -25,6 +40,10 @@ class File:
         self.project = Project(folder)
         self.places = Places(self.project, folder)
         self.source = self.project.source(self.path)
+
+    def report(self, findings, errors=()):
+        with chdir(self.project.root):
+            return read_report(json.dumps(json_record(Contents(self.project, findings, errors))))
 
     def edit(self, old, new, after=""):
         start = self.source.text.index(after + old) + len(after)

@@ -9,7 +9,7 @@ from autofix_backward.findings import Assumption, Kind
 from autofix_backward.lsp import messages
 from autofix_backward.lsp.positions import place
 from autofix_backward.lsp.records import Marker
-from autofix_backward.report.records import as_github, as_gitlab, as_json
+from autofix_backward.report.records import as_github, as_gitlab
 from autofix_backward.report.sarif import as_sarif
 from autofix_backward.report.style import TerminalStyle
 from autofix_backward.report.text import concise, render
@@ -60,7 +60,7 @@ def test_a_warning_has_no_red_in_it(file, finding):
 
 def test_json(file, finding):
     silent = summed_loss(file, raises=False)
-    records = json.loads(as_json([finding, silent], [], file.places))["findings"]
+    records = file.report([finding, silent])["findings"]
     assert [(each["severity"], each["assumes"]) for each in records] == [
         ("warning", TEXTS),
         ("warning", []),

@@ -1,9 +1,10 @@
 import json
 from dataclasses import replace
+from unittest.mock import ANY
 
 from autofix_backward.findings import FileError, Finding, Fix
 from autofix_backward.project.syntax import split_lines
-from autofix_backward.report.records import as_github, as_gitlab, as_json
+from autofix_backward.report.records import as_github, as_gitlab
 from autofix_backward.report.sarif import as_sarif
 from tests.report.building import LOOP, RULE, File, notebook, summed_loss
 
@@ -23,12 +24,13 @@ def test_json_has_the_promised_fields(tmp_path):
         return {"path": "src/train.py", "cell": None, **at}
 
     fix = {"title": "start afresh", "meaning": "Each batch stands alone.", "safe": True}
-    assert json.loads(as_json([finding], errors, file.places)) == {
+    assert file.report([finding], errors) == {
         "version": 1,
         "warnings": [],
         "unreached": [],
         "findings": [
             {
+                "id": ANY,
                 **place(6, 9, 13),
                 "code": "AB001",
                 "rule": "accumulated-loss",
@@ -50,7 +52,7 @@ def test_json_edits_apply_to_their_cells_own_text(tmp_path):
     file = File(tmp_path, "a.ipynb", notebook("a = 1", "for x in d:\n    f(h)", "b = 2"))
     fix = Fix("cut", "m", (file.edit("", "    h = cut(h)\n", after="f(h)\n"),), None)
     finding = Finding(RULE, file.span("f(h)"), "m", "l", fixes=(fix,))
-    [record] = json.loads(as_json([finding], [], file.places))["findings"]
+    [record] = file.report([finding])["findings"]
     [edit] = record["fixes"][0]["edits"]
     assert (record["cell"], record["line"], record["column"]) == (3, 2, 5)
     assert (edit["cell"], edit["line"], edit["column"]) == (3, 2, 9)
@@ -112,7 +114,8 @@ def test_sarif_keeps_githubs_rules(tmp_path):
         "artifactLocation": {"uri": "my%20src/tr%C3%A4in.py"},
         "region": {"startLine": 6, "startColumn": 9, "endLine": 6, "endColumn": 13},
     }
-    assert result["partialFingerprints"]["primaryLocationLineHash"]
+    [finding] = file.report([summed_loss(file)])["findings"]
+    assert result["partialFingerprints"] == {"autofixId/v1": finding["id"]}
     flow = result["codeFlows"][0]["threadFlows"][0]["locations"]
     assert [step["location"]["message"]["text"] for step in flow] == ["makes the graph", "frees it"]
 

@@ -13,9 +13,11 @@ import pytest
 from autofix_backward.cli.apply import Consent
 from autofix_backward.cli.run_report import report
 from autofix_backward.project.workspace import Project
+from autofix_backward.report.watched import RunRecord
 from autofix_backward.runtime.watcher.sitecustomize.hooks import Watcher
 from tests.harness import checked
 from tests.project.helpers import write_tree
+from tests.report.building import read_report
 from tests.running import assert_same_training, run
 
 HEAD = """\
@@ -358,7 +360,9 @@ def watch(root, evidence):
 def told(tmp_path, capfd, program):
     root = project(tmp_path.resolve() / "faulty", program, "-")
     watch(root, tmp_path / "evidence")
-    report(tmp_path / "evidence", Project(root), Consent(yes=True))
+    record = RunRecord(Project(root))
+    report(tmp_path / "evidence", Project(root), Consent(yes=True), record)
+    read_report(str(record))
     return root, " ".join(capfd.readouterr().err.split())
 
 
