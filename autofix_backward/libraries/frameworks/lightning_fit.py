@@ -161,13 +161,19 @@ class Fit(Value):
             batch = self._own(name, batch, *([plain()] if name == TRANSFERS[1] else []), Const(0))
         return batch
 
+    def _loaded(self, index: Count) -> Value:
+        loader = self._loader
+        if isinstance(loader, Seq) and loader.kind == "loader":  # Its data has a graph.
+            return loader.items[index.value % len(loader.items)]
+        batch = access.share(loader) if isinstance(loader, Unknown) else self._m.unknown()
+        batch.varies = True
+        return batch
+
     def _batch(self, index: Count) -> None:
         m, module = self._m, self.module
-        loaded = access.share(self._loader) if isinstance(self._loader, Unknown) else m.unknown()
-        loaded.varies = True
         module.attributes["global_step"] = Count(self._steps)
         self._steps += 1
-        batch = self._transferred(loaded)
+        batch = self._transferred(self._loaded(index))
         self.hook("on_train_batch_start", batch, index)
         outputs: Value = NONE
         if self._is_manual():

@@ -336,3 +336,23 @@ def test_what_fabric_gathers_keeps_the_graph(rest):
             opt.step()
         """
     )
+
+
+def test_a_loader_s_data_brings_its_graph_to_each_step():
+    replace(LIGHTNING, end="").repairs(
+        """
+          class Net(Base):
+              def training_step(self, batch):
+                  return mse_loss(self.cell(batch[0]), batch[1])  # AB005
+
+          teacher, inputs = nn.GRUCell(3, 3), torch.randn(8, 3)
+        - targets = teacher(inputs)
+        + with torch.no_grad():
+        +     targets = teacher(inputs)
+          net = Net()
+          loader = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(inputs, targets))
+          L.Trainer(max_epochs=2, accelerator="cpu", barebones=True).fit(net, loader)
+        """,
+        safe=True,
+        meant={"teacher(inputs)": "teacher(inputs).detach()"},
+    )
