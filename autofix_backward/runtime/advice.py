@@ -41,6 +41,11 @@ FOR_ERROR = {
 
 WATCH = "`autofix run SCRIPT` watches the program itself, and names the cause."
 
+CUT_OFF = (
+    "This traceback ends inside a backward, before the error's message, so it was taken for a "
+    "second backward through one graph. With its last line, autofix also follows its frames."
+)
+
 TORCHSCRIPT = (
     "The TorchScript model differentiates internally{where}, which frees the graph of each call, "
     "so one of its inputs still carries the previous call's graph."

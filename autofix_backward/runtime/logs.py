@@ -79,8 +79,17 @@ def has_error(text: str) -> bool:
 
 def frames(log: str) -> list[LoggedFrame]:
     """Those of the log's last traceback, whatever its error."""
+    return _frames(_last_traceback(log))
+
+
+def has_exception(log: str) -> bool:
+    """Whether its last traceback gets as far as the line that names one."""
+    return any(map(_ends_traceback, _last_traceback(log)[1:]))
+
+
+def _last_traceback(log: str) -> list[str]:
     lines = _plain(log).split("\n")
-    return _frames(lines[_last(_START, lines) :])
+    return lines[_last(_START, lines) :]
 
 
 def _plain(log: str) -> str:

@@ -5,11 +5,13 @@ from __future__ import annotations
 import ast
 import builtins
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from itertools import takewhile
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from autofix_backward.facts.observations import OF_A_REUSE, Crash, LibraryCall, Line
 from autofix_backward.project.source import Source, SourceError, is_notebook
@@ -21,6 +23,7 @@ from autofix_backward.syntax.scanning import Definition, statements_in
 _INSTALLED = re.compile(r"^.*(?:/(?:site|dist)-packages|/lib/python[\d.]*)/", re.IGNORECASE)
 _CELL = re.compile(r"In ?\[\d*\]|ipykernel_|ipython-input-|<command-|<stdin>|\.ipynb$")
 _AUTOGRAD = re.compile(r"(?:^|/)torch/autograd/(__init__|graph|function)\.py$")
+_BACKWARD = re.compile(r"(?:^|/)torch/(?:_?tensor|autograd/(?:__init__|graph|variable))\.py$")
 _SAVED = re.compile(r"\.saved_(?:tensors|variables)\b")
 _DIFFERENTIATING = frozenset(("backward", "manual_backward", "grad"))
 _LEAST_LIKENESS = 0.6  # Of a line that has been edited since, to the one that the log shows.
@@ -46,15 +49,23 @@ def read(
     elsewhere: tuple[LoggedError, Crash] | None = None
     for error in logs.errors(text):
         frames = list(takewhile(_is_before_engine, error.frames))
-        lines = list(map(matcher.line, frames))
-        made = next(filter(None, map(matcher.line, reversed(error.forward))), None)
+        lines = matcher.lines(frames)
+        made = next(filter(None, reversed(matcher.lines(error.forward))), None)
         calls = tuple(_library_calls(project, frames, lines))
         crash = Crash(error.kind, tuple(filter(None, lines)), made=made, library_calls=calls)
         if crash.reached:
             return Reading(crash, _advice(error, crash))
         if elsewhere is None or (error.frames and not elsewhere[0].frames):
             elsewhere = error, crash
-    return Reading(elsewhere[1], _advice(*elsewhere)) if elsewhere else None
+    if elsewhere:
+        return Reading(elsewhere[1], _advice(*elsewhere))
+    # Its frames would confirm a finding, which only the error's message may do.
+    return Reading(Crash("freed"), advice.CUT_OFF) if _is_cut_off_in_backward(text) else None
+
+
+def _is_cut_off_in_backward(text: str) -> bool:
+    last = logs.frames(text)[-1:]
+    return any(_BACKWARD.search(_posix(each)) for each in last) and not logs.has_exception(text)
 
 
 def _is_before_engine(frame: LoggedFrame) -> bool:
@@ -117,6 +128,14 @@ def _posix(frame: LoggedFrame) -> str:
     return frame.path.replace("\\", "/")
 
 
+class _Candidate(NamedTuple):
+    """A line that a frame may mean."""
+
+    line: Line
+    fit: tuple[int, ...] = ()
+    drift: int = 0  # How far it has moved.
+
+
 class _Matcher:
     """Finds a frame here, though the folder was elsewhere and lines were added since."""
 
@@ -130,14 +149,21 @@ class _Matcher:
         self._project = project
         self._files = files
 
-    def line(self, frame: LoggedFrame) -> Line | None:
-        if self._locate and ((line := self._locate(frame)) or _CELL.search(_posix(frame))):
-            return line
-        best = max(self._candidates(frame), key=lambda candidate: candidate[0], default=None)
-        return best[1] if best else None
+    def lines(self, frames: Sequence[LoggedFrame]) -> list[Line | None]:
+        """Of two copies of a notebook, the one that has more of the frames is meant."""
+        found = [list(self._candidates(frame)) for frame in frames]
+        votes = Counter(path for each in found for path in {x.line.path for x in each})
 
-    def _candidates(self, frame: LoggedFrame) -> Iterator[tuple[tuple[int, ...], Line]]:
-        """The lines that the frame may mean, each with how well it fits."""
+        def merit(each: _Candidate) -> tuple[int, ...]:
+            path = each.line.path
+            return *each.fit, votes[path], -each.drift, -len(path.parts)
+
+        return [max(each, key=merit).line if each else None for each in found]
+
+    def _candidates(self, frame: LoggedFrame) -> Iterator[_Candidate]:
+        if self._locate and ((line := self._locate(frame)) or _CELL.search(_posix(frame))):
+            yield from [_Candidate(line)] if line else []
+            return
         for path, likeness in self._paths(frame):
             try:
                 source = self._project.source(path)
@@ -147,8 +173,7 @@ class _Matcher:
             for number in _numbers(frame, source, own):
                 drift = abs(source.cell_line(number)[1] - (frame.line or 0))
                 context = _shared_context(frame, source, number)
-                fit = likeness, context, number in own, -drift, -len(path.parts)
-                yield fit, Line(path, number)
+                yield _Candidate(Line(path, number), (likeness, context, number in own), drift)
 
     def _paths(self, frame: LoggedFrame) -> Iterator[tuple[Path, int]]:
         theirs = _posix(frame)

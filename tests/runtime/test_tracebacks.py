@@ -168,6 +168,25 @@ def test_text_with_neither_error(root, text):
     assert reading(text, root) is None
 
 
+def test_a_traceback_that_is_cut_off_in_a_backward_counts_as_the_message_alone(root):
+    cut = CPYTHON.replace(FREED, "")
+    result = reading(cut, root)
+    assert (result.crash.error, result.crash.reached) == ("freed", ())
+    assert "before the error's message" in result.advice
+    assert reading(cut.rstrip() + "\nKeyboardInterrupt\n", root) is None
+    assert reading(cut.partition('  File "/env')[0], root) is None
+
+
+def test_of_two_copies_the_one_with_all_the_cells_frames_is_meant(root):
+    (root / "a.py").write_text(STEPS)
+    (root / "b.py").write_text(f"\n\n{STEPS}fit()  # Only here.\nprint(fit())\n")
+    log = IPYTHON.replace("File /srv/train.py:3", "Cell In[2], line 3").replace(
+        "3 fit()", "3 print(fit())"
+    )
+    log = log.replace("File ~/job/kit/steps.py:6", "Cell In[1], line 6")
+    assert {each.path.name for each in reading(log, root).crash.reached} == {"b.py"}
+
+
 def test_the_message_does_not_borrow_another_exceptions_frames(root):
     assert reading(UNRELATED + FREED, root).crash.reached == ()
 
