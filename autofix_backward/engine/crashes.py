@@ -6,11 +6,13 @@ import ast
 from collections.abc import Sequence
 
 from autofix_backward.facts.executions import Execution, Syntax
+from autofix_backward.facts.graph import Node
 from autofix_backward.facts.observations import OF_A_REUSE, Crash, Line, Observations
 from autofix_backward.findings import Assumption, Kind
 from autofix_backward.interpreter.entry_points import MAIN
 from autofix_backward.queries.places import line_of, locate
 from autofix_backward.rules.diagnosis import Diagnosis
+from autofix_backward.syntax.calls import arguments
 
 
 def explaining(mistakes: Sequence[list[Diagnosis]], crash: Crash) -> list[list[Diagnosis]]:
@@ -32,14 +34,27 @@ def as_guess(diagnosis: Diagnosis) -> Diagnosis:
 
 
 def _is_likely(diagnosis: Diagnosis, crash: Crash) -> bool:
-    """With no frame to point at it. What a constructor gets from unread code is rarely a graph."""
+    """With no frame to point at it."""
     if not (diagnosis.raises and _explains(diagnosis, crash)):
         return False
+    if diagnosis.rule.family == "reuse":
+        *earlier, last = diagnosis.backwards
+        if crash.error == "freed" and all(each.retains for each in earlier):
+            return False
+        # A class's own backward calls share only the graphs that its inputs were lent.
+        if crash.probes and not (crash.reached or last.framework):
+            return False
     assumed = {each.span for each in diagnosis.basis if each.kind is Kind.MAKES_GRAPH}
     return not any(
-        _is_in_constructor(node.execution) and node.execution.source.span(node.site) in assumed
+        _is_set_up(node) and node.execution.source.span(node.site) in assumed
         for node in (diagnosis.run.trace.nodes if assumed else ())
     )
+
+
+def _is_set_up(node: Node) -> bool:
+    """Unread code rarely gives a graph to a constructor, or for nothing: `parser.parse_args()`."""
+    is_given_nothing = isinstance(node.site, ast.Call) and not arguments(node.site)
+    return _is_in_constructor(node.execution) or (is_given_nothing and not node.execution.passes())
 
 
 def _is_in_constructor(execution: Execution) -> bool:

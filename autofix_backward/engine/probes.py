@@ -4,25 +4,34 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from autofix_backward.engine.entries import imported_files
+from autofix_backward.engine.entries import imported_files, is_script
 from autofix_backward.facts.observations import Crash
-from autofix_backward.findings import Finding, Report
+from autofix_backward.findings import Assumption, Finding, Kind, Report, Span
+from autofix_backward.interpreter.outline import Outline
+from autofix_backward.libraries.crashed import state
+from autofix_backward.libraries.crashed.duck_typing import Search, is_telling
+from autofix_backward.libraries.dispatch import DIFFERENTIATING
+from autofix_backward.libraries.unread import REPORTING
 from autofix_backward.project.source import SourceError
 from autofix_backward.project.workspace import Project
-from autofix_backward.syntax.keepers import FORWARDS, is_keeper
-from autofix_backward.syntax.scanning import definitions, statements_in, text_between
+from autofix_backward.syntax.backwards import is_other_framework, may_call_backward
+from autofix_backward.syntax.keepers import FORWARDS
+from autofix_backward.syntax.scanning import calls_any, definitions, statements_in, text_between
 
 _CLASS = re.compile(r"^class (\w+)(\([^)]*)?", re.M)
 _HAS_WEIGHTS = re.compile(r"Parameter\(|requires_grad|\.weight\b")
 _CACHES = re.compile(r"^\s+self\.\w+\[\w+\] = ", re.M)
+_GETTER = re.compile(r"^[ \t]+def ([a-zA-Z]\w*)\(self\)", re.M)
 _TEST = re.compile(r"tests?$|test_|.*_test\.py$")
 _MOST_FILES = 200  # Of each round.
+_MOST_ALIKE = 2
 _MOST_SHOWN = 5
 
 
@@ -33,22 +42,69 @@ class Suspect(NamedTuple):
 
 
 def rounds(
-    project: Project, paths: Sequence[Path], trains: Sequence[Path], crash: Crash
+    project: Project, paths: Sequence[Path], reports: Mapping[Path, Report], crash: Crash
 ) -> Iterator[tuple[Crash, list[Path]]]:
-    """First what the crashed code imports, nearest first. A registry may load any of the others.
-
-    Without frames, the files that train have not been tried with weak assumptions yet.
+    """Programs, and then classes: those that the crashed code imports, nearest first, and the
+    others, any of which a registry may load.
     """
-    near = list(dict.fromkeys(line.path for line in crash.reached))
+    frames = list(dict.fromkeys(line.path for line in crash.reached))
+    near = frames.copy()
     for path in near:
         with suppress(SourceError):
             near += [x for x in dict.fromkeys(imported_files(project, path)) if x not in near]
-    if not crash.reached:
-        yield crash, [path for path in trains if not _is_test(project, path)]
+    others = [x for x in paths if x not in near and not _is_test(project, x)]
+    others = [x for x in others if not is_other_framework(_text(project, x))]
+    search = Search(
+        **vars(crash),
+        steps=_files_by_member(frames or others, partial(_steps, project)),
+        getters=_files_by_member([*near, *others], partial(_getters, project)),
+    )
+    if not frames:
+        yield search, _programs(project, others, reports, search.steps.keys())
+    elif frames[-1] not in {x.path for x in reports.get(frames[0], Report()).backward_calls}:
+        yield search, frames[: len(frames) > 1]  # It has lost the way to the code that crashed.
     names = _crashed_classes(project, crash)
-    for files in (near, [x for x in paths if x not in near and not _is_test(project, x)]):
+    for files in (near, others):
         tried = [path for path in files if _is_worth_trying(project, path, names)]
-        yield replace(crash, probes=True), tried[:_MOST_FILES]
+        yield replace(search, probes=True), tried[:_MOST_FILES]
+
+
+def _programs(
+    project: Project, paths: Sequence[Path], reports: Mapping[Path, Report], steps: Set[str]
+) -> list[Path]:
+    """Scripts that share a training loop differ in their models, which are tried by themselves."""
+    alike: dict[frozenset[Span], list[Path]] = {}
+    for path in paths:
+        reached = reports.get(path, Report()).backward_calls
+        if reached or (calls_any(_text(project, path), steps) and is_script(project, path)):
+            alike.setdefault(reached, []).append(path)
+    return [path for group in alike.values() for path in group[:_MOST_ALIKE]]
+
+
+def _files_by_member(
+    paths: Sequence[Path], members: Callable[[Path], Iterable[str]]
+) -> dict[str, list[Path]]:
+    found: dict[str, list[Path]] = {}
+    for path in paths:
+        with suppress(SourceError):
+            for name in filter(is_telling, sorted(set(members(path)))):
+                found.setdefault(name, []).append(path)
+    return found
+
+
+def _steps(project: Project, path: Path) -> list[str]:
+    source = project.source(path)
+    if not may_call_backward(source.text):
+        return []
+    outline = Outline(DIFFERENTIATING, REPORTING)
+    outline.learn(source)
+    methods = (code for code, cls in definitions(source.tree.body) if cls)
+    return [each.name for each in methods if outline.differentiates(source, each.body)]
+
+
+def _getters(project: Project, path: Path) -> list[str]:
+    text = project.source(path).text
+    return _GETTER.findall(text) if _HAS_WEIGHTS.search(text) else []
 
 
 def classes(project: Project, path: Path, crash: Crash, tries_weak: bool) -> Iterator[ast.ClassDef]:
@@ -56,36 +112,47 @@ def classes(project: Project, path: Path, crash: Crash, tries_weak: bool) -> Ite
     source, crashed = project.source(path), _crashed_classes(project, crash)
     for cls in statements_in(source.tree.body, nested=False):
         if isinstance(cls, ast.ClassDef):
-            methods = [method for method, _ in definitions([cls])]
+            methods = {method.name: method for method, _ in definitions([cls])}
             if (
-                any(each.name in FORWARDS for each in methods)
+                not methods.keys().isdisjoint(FORWARDS)
                 or (crashed and cls.bases)
-                or (tries_weak and any(map(is_keeper, methods)))
+                or (tries_weak and state.keepers(source, methods))
                 or (tries_weak and _HAS_WEIGHTS.search(text_between(source, cls, cls)))
             ):
                 yield cls
 
 
-def suspects(reports: Mapping[Path, Report], crash: Crash) -> list[Suspect]:
+def suspects(
+    reports: Mapping[Path, Report], shown: Iterable[Finding], crash: Crash
+) -> list[Suspect]:
+    """`shown` are the findings of these reports that no setting or comment suppresses."""
+    spans = {each.span for each in shown}
     return [
         Suspect(finding, entry, crash)
         for entry, report in reports.items()
         for finding in report.findings
-        if finding.raises
+        if finding.raises and finding.span in spans
     ]
 
 
 def likeliest(project: Project, found: Sequence[Suspect]) -> list[Suspect]:
-    """Real programs come before classes that were tried alone, and then fewer assumptions."""
+    """Those that assume least come first."""
 
-    def doubt(suspect: Suspect) -> tuple[bool, bool, int]:
+    def doubt(suspect: Suspect) -> tuple[bool, int]:
         uses_torch = "torch" in _text(project, suspect.entry)
-        return suspect.crash.probes, not uses_torch, len(suspect.finding.assumes)
+        return not uses_torch, sum(map(_weight, suspect.finding.assumes))
 
     places: dict[object, Suspect] = {}
     for suspect in sorted(found, key=doubt):
         places.setdefault(suspect.finding.span, suspect)
     return list(places.values())[:_MOST_SHOWN]
+
+
+def _weight(assumption: Assumption) -> int:
+    """Little unread code makes a graph. A rare path is no surprise: the usual one was tested."""
+    if assumption.kind is Kind.PATH:
+        return 1
+    return (3 if assumption.kind is Kind.MAKES_GRAPH else 1) + assumption.is_weak
 
 
 def _is_test(project: Project, path: Path) -> bool:

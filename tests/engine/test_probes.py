@@ -175,7 +175,7 @@ def test_only_the_likeliest_are_shown(tmp_path):
     }
     names = guessed(tmp_path, files)
     assert len(names) == 5
-    assert "self.h8" in names
+    assert names[0] == "self.h8"
     assert "self.h9" not in names
 
 
@@ -200,5 +200,194 @@ def test_what_is_cut_or_only_set_is_no_suspect(tmp_path):
                 if self.mean is None:
                     self.mean = x.mean().detach()
                 return x - self.mean + self.code
+        """
+    assert guessed(tmp_path, {"layers.py": HEAD + textwrap.dedent(code)}) == []
+
+
+def test_a_suppressed_suspect_leaves_its_place_to_another(tmp_path):
+    quiet = [STATE.format(i, f"self.h{i} * x  # noqa: AB002") for i in range(5)]
+    files = {"a.py": HEAD + "".join(quiet) + STATE.format(8, "vendor.step(x, self.h8)")}
+    assert guessed(tmp_path, files) == ["self.h8"]
+
+
+def test_a_helper_stores_what_another_method_reads(tmp_path):
+    code = """
+        class Layer:
+            version = None
+
+            def rebuild(self, x):
+                self.version, self.matrix = len(x), x.outer(x)
+
+            def invert(self, x):
+                if self.version != len(x):
+                    self.rebuild(x)
+                return self.matrix @ x
+        """
+    assert crashing(tmp_path, code, STEPS.format("layer = Layer()", "invert")) == ["self.matrix"]
+
+
+@pytest.mark.parametrize(
+    ("maker", "decorator", "value"),
+    [
+        ("self.lookup = remembering(function)", "", "self.lookup(x)"),
+        ("self.function = function", "@remembering", "self.function(x)"),
+    ],
+)
+def test_a_memo_in_a_closure(tmp_path, maker, decorator, value):
+    code = f"""
+        def remembering(function):
+            table = {{}}
+
+            def answer(*args):
+                key = len(args[-1])
+                if key not in table:
+                    table[key] = function(*args)
+                return table[key]
+
+            return answer
+
+        class Layer:
+            def __init__(self, function):
+                {maker}
+
+            {decorator}
+            def error(self, x):
+                return {value}.sin()
+        """
+    [name] = crashing(tmp_path, code, STEPS.format("layer = Layer(torch.cos)", "error"))
+    assert name.startswith("table")
+
+
+@pytest.mark.parametrize(
+    "update",
+    [
+        "self.mean.copy_(self.mean + x)",
+        "self.mean[:] = self.mean + x",
+        "mean = self.mean; mean *= x",
+        "setattr(self, 'mean', self.mean * x)",
+        "self.note(x)",
+    ],
+)
+def test_each_way_to_leave_a_graph_gets_a_forward_tried(tmp_path, update):
+    code = f"""
+        class Layer(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.mean = torch.ones(3)
+
+            def note(self, x):
+                self.mean = self.mean * x
+
+            def forward(self, x):
+                {update}
+                return x + self.mean
+        """
+    assert len(crashing(tmp_path, code, STEPS.format("layer = Layer()", "forward"))) == 1
+
+
+@pytest.mark.parametrize(("decorator", "call"), [("@property", ""), ("", "()")])
+def test_a_constructor_keeps_what_its_argument_computes(tmp_path, decorator, call):
+    code = f"""
+        class Free(nn.Module):
+            {decorator}
+            def kernels(self):
+                return self.weight
+
+        class Windowed(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.raw = nn.Parameter(torch.ones(3))
+
+            {decorator}
+            def kernels(self):
+                return self.raw.sin()
+
+        class Layer(nn.Module):
+            def __init__(self, bank):
+                super().__init__()
+                self.bank = bank
+                self.taps = bank.kernels{call}
+
+            def forward(self, x):
+                return x * self.taps
+        """
+    driver = STEPS.format("import layers\nlayer = Layer(layers.Windowed())", "forward")
+    assert crashing(tmp_path, code, driver) == ["self.taps"]
+
+
+OBJECTIVE = """
+class {}:
+    def penalised(self, model, x):
+        loss = model(x).square().sum()
+        loss.backward({})
+        return loss
+"""
+BY_NAME = """
+import importlib, sys
+
+def build(name):
+    return getattr(importlib.import_module("objectives." + name.lower()), name)()
+
+def train(objective, model):
+    for _ in range(2):
+        cost = objective.penalised(model, torch.ones(3))
+        cost.backward()
+
+train(build("".join(sys.argv[1:]) or "Plain"), nn.Linear(3, 3))
+"""
+
+
+def test_each_class_that_a_factory_may_build_is_tried_with_its_caller(tmp_path):
+    files = {
+        "objectives/kept.py": OBJECTIVE.format("Kept", "retain_graph=True"),
+        "objectives/plain.py": OBJECTIVE.format("Plain", ""),
+        "train.py": HEAD + BY_NAME,
+    }
+    write_tree(tmp_path / "real", files | {"vendor.py": VENDOR})
+    assert TWICE in str(run(tmp_path / "real", "train.py").error)
+    assert len(guessed(tmp_path / "seen", files)) == 1
+    assert not Inputs([tmp_path / "seen"]).analyse().result.findings
+    del files["objectives/plain.py"]
+    assert guessed(tmp_path / "right", files) == []
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        pytest.param(
+            """
+            class Fitter(nn.Module):
+                def forward(self, target):
+                    self.guess = torch.zeros(3, requires_grad=True)
+                    for _ in range(9):
+                        (self.guess - target).norm().backward()
+                    return self.guess
+            """,
+            id="the caller's data",
+        ),
+        pytest.param(
+            """
+            def train(model, parser, data):
+                options = parser.parse_known()
+                for x in data:
+                    (model(x) * options.beta).sum().backward()
+            """,
+            id="options",
+        ),
+    ],
+)
+def test_what_only_the_search_has_given_a_graph_is_no_suspect(tmp_path, code):
+    assert guessed(tmp_path, {"layers.py": HEAD + textwrap.dedent(code)}) == []
+
+
+def test_a_graph_that_is_retained_is_not_freed(tmp_path):
+    code = """
+        def train(x):
+            net = nn.Linear(3, 3)
+            opt = torch.optim.SGD(net.parameters(), lr=0.1)
+            first, second = vendor.split(net(net(x)))
+            first.backward(retain_graph=True)
+            opt.step()
+            second.backward()
         """
     assert guessed(tmp_path, {"layers.py": HEAD + textwrap.dedent(code)}) == []

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
-from autofix_backward.engine import probes
 from autofix_backward.engine.check import survey
 from autofix_backward.engine.check.result import Merger, Result
 from autofix_backward.engine.check.task import Task, failure
 from autofix_backward.engine.files import ProjectFiles
 from autofix_backward.facts.observations import Crash
-from autofix_backward.findings import Report
+from autofix_backward.findings import Finding, Report, Span
 from autofix_backward.project.collector import relaxed_collector
 from autofix_backward.project.discovery import Files
 from autofix_backward.project.settings import Settings
@@ -57,27 +57,34 @@ class Checker:
 
     def guess(self, project: Project, unexplained: Result) -> Result:
         """Adds the few likeliest causes of a crash that no sound finding explains."""
+        from autofix_backward.engine import probes
+
         assert self.crash
         files = unexplained.files
-        trains = [path for path, each in unexplained.reports.items() if each.backward_calls]
 
         def run(crash: Crash, entries: Sequence[Path], fixes: bool) -> Result:
             checker, merger = replace(self, crash=crash, fixes=fixes), self._merger(project, files)
             return merger.merge(checker._analyse(merger, entries), ())
 
         suspects: list[probes.Suspect] = []
-        for crash, entries in probes.rounds(project, files.paths, trains, self.crash):
-            suspects += probes.suspects(run(crash, entries, False).reports, crash)
+        for crash, entries in probes.rounds(project, files.paths, unexplained.reports, self.crash):
+            result = run(crash, entries, False)
+            suspects += probes.suspects(result.reports, result.findings, crash)
             if suspects and crash.reached:
                 break
-        shown = probes.likeliest(project, suspects)
-        places = {each.span: each for each in unexplained.findings}
-        for crash, entry in dict.fromkeys((each.crash, each.entry) for each in shown):
-            spans = {x.finding.span for x in shown if (x.crash, x.entry) == (crash, entry)}
-            for finding in run(crash, [entry], self.fixes).findings:
-                if finding.span in spans:
-                    places.setdefault(finding.span, finding)
-        return replace(unexplained, findings=tuple(places[x] for x in sorted(places)))
+
+        @cache
+        def repaired(crash: Crash, entry: Path) -> dict[Span, Finding]:
+            found = run(crash, [entry], True).findings if self.fixes else ()
+            return {each.span: each for each in found}
+
+        known = {each.span for each in unexplained.findings}
+        guesses = [
+            repaired(crash, entry).get(finding.span, finding)
+            for finding, entry, crash in probes.likeliest(project, suspects)
+            if finding.span not in known
+        ]
+        return replace(unexplained, findings=(*guesses, *unexplained.findings))
 
     def recheck(self, project: Project, previous: Result, changed: Collection[Path]) -> Result:
         """Checks the same files again, analysing only new entries and what read a changed file."""

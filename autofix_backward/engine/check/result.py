@@ -19,7 +19,7 @@ from autofix_backward.project.workspace import Project
 
 @dataclass(frozen=True)
 class Result:
-    findings: tuple[Finding, ...]  # Sorted by place.
+    findings: tuple[Finding, ...]  # Sorted by place; guesses come before them, likeliest first.
     errors: tuple[FileError, ...]  # Sorted by path.
     files: Files
     importers: frozenset[Path]  # The entries that are analysed only for a named file's sake.

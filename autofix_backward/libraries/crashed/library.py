@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable
 
 from autofix_backward.facts.containers import Object
@@ -11,7 +12,7 @@ from autofix_backward.facts.observations import Crash
 from autofix_backward.facts.scopes import Class, Module
 from autofix_backward.facts.values import Call, Value, text_of
 from autofix_backward.interpreter.machine import Guide, Machine
-from autofix_backward.libraries.crashed import library_calls, observed, probes
+from autofix_backward.libraries.crashed import duck_typing, library_calls, observed, probes
 from autofix_backward.libraries.crashed.steering import Steering
 from autofix_backward.libraries.dispatch import Torch
 
@@ -43,6 +44,8 @@ class Crashed(Torch):
 
     def method(self, m: Machine, receiver: Value, name: str, call: Call) -> Value:
         model = super().method
+        if own := self._own(m, receiver, name, call.site, lambda x: m.call_method(x, name, call)):
+            return own
         if name == "__init__":
             library_calls.hold(m, receiver, call.values)
         elif self._guesses_weights and name in _COMPUTING:
@@ -52,6 +55,17 @@ class Crashed(Torch):
     def invoke(self, m: Machine, callee: Object | Tensor, call: Call) -> Value:
         model = super().invoke
         return self._follow(m, [callee], call, lambda given: model(m, callee, given))
+
+    def attribute(self, m: Machine, owner: Value, name: str, site: ast.expr) -> Value | None:
+        own = self._own(m, owner, name, site, lambda instance: m.attribute(instance, name, site))
+        return own or super().attribute(m, owner, name, site)
+
+    def _own(
+        self, m: Machine, owner: Value, name: str, site: Syntax, use: Callable[[Value], Value]
+    ) -> Value | None:
+        if self.tries_weak and isinstance(self._crash, duck_typing.Search):
+            return duck_typing.member(m, owner, name, site, self._crash, use)
+        return None
 
     def _follow(
         self, m: Machine, owners: list[Value], call: Call, model: Callable[[Call], Value]

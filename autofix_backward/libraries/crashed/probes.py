@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 
-from autofix_backward.facts.containers import Object, holds_graph, tensors_in
+from autofix_backward.facts.containers import Container, Object, holds_graph, tensors_in
 from autofix_backward.facts.executions import Syntax
 from autofix_backward.facts.graph import VIEW, Tensor, Unknown
 from autofix_backward.facts.observations import Crash
@@ -18,12 +18,13 @@ from autofix_backward.findings import Kind
 from autofix_backward.interpreter import calls, loops
 from autofix_backward.interpreter.machine import Machine
 from autofix_backward.libraries.alone import training_step
+from autofix_backward.libraries.crashed import state
 from autofix_backward.libraries.crashed.library_calls import repeat_step, unread_arguments
 from autofix_backward.libraries.frameworks import stateful
 from autofix_backward.libraries.torch import module_tree, tensors
 from autofix_backward.libraries.torch.nodes import derive
 from autofix_backward.project.source import SourceError
-from autofix_backward.syntax.keepers import FORWARDS, is_keeper, returns_from
+from autofix_backward.syntax.keepers import FORWARDS, returns_from
 from autofix_backward.syntax.scanning import Definition
 
 _SET_UP = ("__init__", "_apply", "to", "cuda", "cpu", "train", "eval")
@@ -40,18 +41,44 @@ def _methods_to_try(instance: Object, cls: Class, crash: Crash, tries_weak: bool
     """
     if crashed := _crashed_method(cls, crash):
         return [crashed]
-    built = {
-        name
-        for name, value in instance.attributes.items()
-        if any(each.node and each.node.reaches_weights for each in tensors_in(value))
-    }
+    built = {name for name, value in instance.attributes.items() if _is_from_weights(value)}
+    methods = dict(_methods(cls)) if tries_weak else {}
+    keepers = cls.members.keys() & state.keepers(cls.module.source, methods)
     found = [
         name
-        for name, code in (_methods(cls) if tries_weak else ())
-        if name not in _SET_UP
-        if (name in cls.members and is_keeper(code)) or returns_from(code, built)
+        for name, code in methods.items()
+        if name not in _SET_UP and (name in keepers or returns_from(code, built))
     ]
-    return list(dict.fromkeys([*found, *[x for x in FORWARDS if x in cls.members][:1]]))
+    forwards = [x for x in FORWARDS if x in cls.members] if _may_keep_a_graph(instance) else []
+    return list(dict.fromkeys([*found, *forwards[:1]]))
+
+
+def _is_from_weights(value: Value) -> bool:
+    return any(each.node and each.node.reaches_weights for each in tensors_in(value))
+
+
+def _may_keep_a_graph(instance: Object) -> bool:
+    """Most networks only pass their input on, and their forward is what takes the time."""
+    objects, seen = [instance], {instance}
+    for each in objects:
+        if stateful.neuron(each.library) or _has_state(each):
+            return True
+        for value in (*dict(module_tree.members(each)).values(), *each.hidden.values()):
+            for part in value.entries().values() if isinstance(value, Container) else [value]:
+                if _is_from_weights(part) or (isinstance(part, Function) and part.closure.parent):
+                    return True
+                if isinstance(part, Object) and part not in seen:
+                    seen.add(part)
+                    objects.append(part)
+    return False
+
+
+def _has_state(holder: Object) -> bool:
+    if holder.cls is None:
+        return False
+    methods = dict(_methods(holder.cls))
+    called = FORWARDS if module_tree.is_module(holder) else methods.keys() - _SET_UP
+    return state.may_be_left(holder.cls.module.source, methods, called)
 
 
 def _methods(cls: Class) -> Iterator[tuple[str, Definition]]:
@@ -118,17 +145,21 @@ def _train(
 
 def take_for_weight(m: Machine, value: Value, site: Syntax) -> None:
     """A constructor computes with a part of something unread, as in `clip.logit_scale.exp()`."""
-    function = m.frame.function
     if (
         isinstance(value, Unknown)
         and value.owner
         and not (value.is_plain or value.leaf)
         and (value.node is None or (value.node.callee and not value.node.reaches_weights))
-        and getattr(function and function.syntax, "name", "") == "__init__"
+        and is_in_constructor(m)
     ):
         weight = tensors.make_leaf(m, Tensor())
         with m.assuming(m.assume(Kind.TYPE, site, f"`{value.name}` requires grad", True)):
             value.node = derive(m, site, VIEW, [weight], False)
+
+
+def is_in_constructor(m: Machine) -> bool:
+    function = m.frame.function
+    return getattr(function and function.syntax, "name", "") == "__init__"
 
 
 def _text_of_frames(m: Machine, crash: Crash) -> str:
