@@ -78,19 +78,15 @@ def by_mistake(found: Sequence[Diagnosis]) -> list[list[Diagnosis]]:
 
 
 def _hoisted_with(stale: Diagnosis, hoisted: Sequence[list[Diagnosis]]) -> list[Diagnosis] | None:
-    """The hoisted graph of the same backward that an old forward is a part of.
-
-    It lies behind hoisted values, and another backward has freed it; or one call has made both.
-    """
-    *_, earlier, backward = (each.place for each in stale.backwards)
-    own = set(map(place_of, stale.shared))
-    behind = {place_of(node) for group in hoisted for each in group for node in each.shared}
+    """The hoisted graph that an old forward is a part of, and by which its backward gets there."""
+    own, backward = set(map(place_of, stale.shared)), stale.backwards[-1].place
+    if not own <= {place_of(node) for group in hoisted for each in group for node in each.shared}:
+        return None
     for group in hoisted:
         is_as_certain = group[0].raises >= stale.raises and len(group[0].basis) <= len(stale.basis)
-        for each in (x for x in group if is_as_certain and x.backwards[-1].place == backward):
-            is_behind = own <= behind and not own.isdisjoint(map(place_of, each.shared))
-            if is_behind or (earlier == backward and each.marks & stale.marks):
-                return group
+        nodes = (x for each in group if each.backwards[-1].place == backward for x in each.shared)
+        if is_as_certain and not own.isdisjoint(map(place_of, nodes)):
+            return group
     return None
 
 

@@ -48,6 +48,7 @@ def _codemods(source: Source, plan: HookMove) -> Iterator[Codemod]:
     about: list[str] = []
 
     if hooks:
+        # A trial run collects the hook's comments, which the other edits need.
         transformed(source, [RemoveHook(source, hooks.value, plan.index, about)])
         yield RemoveHook(source, hooks.value, plan.index, [])
     else:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from autofix_backward.facts.executions import Execution
 from autofix_backward.facts.graph import Tensor
 from autofix_backward.facts.scopes import Scope
+from autofix_backward.project.source import Source
 from autofix_backward.queries.effects import inputs
 from autofix_backward.queries.effects.actions import Action, Actions
 from autofix_backward.queries.effects.inputs import Input
@@ -24,6 +25,7 @@ from autofix_backward.repairs.repair import Draft, Obligation, proved_unless, un
 from autofix_backward.syntax import names
 from autofix_backward.syntax.calls import callee, last_name
 from autofix_backward.syntax.names import is_target
+from autofix_backward.syntax.nesting import nesting_of
 from autofix_codemods.plans import Replace, Undecorate, Unguard
 
 _SETTERS = ("setattr", "register_buffer")
@@ -110,15 +112,25 @@ def undecorates(evidence: ReuseEvidence) -> Iterator[Draft]:
         for read in inputs.inputs_of(actions, each, is_ours)
         if read.is_iterator or inputs.may_change(actions.lookup, read, later, is_ours)
     ]
-    clearing = re.compile(rf"\b{function.name}\.cache_|\bdel .*\.{function.name}\b|delattr")
-    if any(clearing.search(each.source.text) for each in evidence.run.modules):
-        claims.append("nothing else clears or inspects the cache")
+    if any(_touches_the_cache(each.source, function.name) for each in evidence.run.modules):
+        claims.append("nothing else sets, clears or inspects the cache")
     plan = (
         Replace(Location(source, decorator).range, "property")
         if last_name(decorator) == "cached_property"
         else Undecorate(Location(source, function).range, position)
     )
     yield [(source, plan)], proved_unless(claims, "it only computes")
+
+
+def _touches_the_cache(source: Source, name: str) -> bool:
+    """A `property` can be neither assigned nor deleted, and a function has no `cache_clear`."""
+    is_written = any(
+        isinstance(each, ast.Attribute) and not names.is_read(each)
+        for each in nesting_of(source.tree).named.get(name, ())
+    )
+    return is_written or bool(
+        re.search(rf"""\b{name}\.cache_|["']{name}["']|delattr""", source.text)
+    )
 
 
 def _beside_the_graph(

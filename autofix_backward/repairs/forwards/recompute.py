@@ -41,7 +41,8 @@ def recomputations(
     owned = {node for node in evidence.behind if not owner.isdisjoint(node.leaves)}
     sources = {node for node in evidence.behind if not changed.isdisjoint(node.leaves)}
     # What has changed below all that this backward trains is to be detached, not run again.
-    sources = (sources & above(owned, evidence.graph) or owned) if owned else sources
+    if owned:
+        sources = (sources & above(owned, evidence.graph)) or owned
     stale = {node for node in above(sources, evidence.graph) if node.time < (made_before or since)}
     stale = _of_one_object(stale)
     uses = entries(evidence.backward, (node for node in evidence.graph if node.time > since), stale)

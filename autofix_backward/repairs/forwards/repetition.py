@@ -160,7 +160,8 @@ class Repetition:
                 self._restore(execution, read, slot, action)
             else:
                 self._claims.append((read.site, _unchanged(read, action)))
-                self._must_be_kept += [read.site] if is_direct and action.has_run else []
+                if is_direct and action.has_run:
+                    self._must_be_kept.append(read.site)
         foreign = [each for each in later if not slice_.covers(each.time)]
         for action in inputs.mutating(read, foreign):
             value = lookup.value_before(execution, kept.expression)

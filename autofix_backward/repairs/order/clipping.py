@@ -23,7 +23,8 @@ def _before_step(found: Clip) -> Iterator[InsertionPoint]:
     """Inside the step's condition, and before the other steps that follow the same backward."""
     timeline, _, fill, step = found
     first = timeline.next_step(fill) or step
-    for each in (first if first.execution.is_beside(step.execution) else step).execution.outwards():
+    anchor = first if first.execution.is_beside(step.execution) else step
+    for each in anchor.execution.outwards():
         if each.is_statement and not each.covers(fill.time):
             yield InsertionPoint(each, "before")
 
@@ -44,8 +45,8 @@ def _unscaling(found: Clip, point: InsertionPoint) -> str | None:
         (step.by, locate(step.execution, optimizer_at(run.trace, step.site))),
     ]
     is_near = point.execution.frame is step.execution.frame
-    names = [at.text if is_near else name_at(run, value, at, point) for value, at in given]
-    return "{}.unscale_({})".format(*names) if all(names) else None
+    scaler, optimizer = (at.text if is_near else name_at(run, x, at, point) for x, at in given)
+    return f"{scaler}.unscale_({optimizer})" if scaler and optimizer else None
 
 
 def unscale_first(found: Clip) -> Iterator[Repair]:

@@ -72,7 +72,8 @@ def _detach_plans(evidence: ReuseEvidence) -> Iterator[tuple[Plans, InsertionPoi
     history, use = evidence.history, evidence.first_use
     hops = carriers(evidence, evidence.earlier.time)
     dropped = handover.dropped_cuts(evidence, hops)
-    for whole in dropped[:1]:
+    if dropped:
+        whole = dropped[0]
         gone = list({each.syntax: each for each in dropped if each.frame is whole.frame}.values())
         loop = whole.parent.parent if whole.parent and whole.parent.is_pass else None
         if loop and len(getattr(loop.syntax, "body", ())) == 1:

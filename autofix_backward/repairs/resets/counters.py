@@ -50,7 +50,8 @@ def beside(evidence: ReuseEvidence, terms: Sequence[Execution]) -> Counters:
         is_often = len(stores) >= least or any(map(_joins, stores))
         is_new = isinstance(slot[0], Container) and not evidence.history.last_store(*slot, since)
         if is_often and not is_new and stores[0].value not in stale and _goes_on(stores[0], recent):
-            counts += [] if any(x.had_graph for x in stores) else stores[:1]
+            if not any(each.had_graph for each in stores):
+                counts.append(stores[0])
     return Counters(making, stale, counts)
 
 

@@ -89,15 +89,13 @@ def _later(strays: Strays, found: Sequence[Replacement], has_stepped: bool) -> I
     if beside and not beside.covers(found[0].backward.time):
         anchor = beside
     block = [x for x in strays.run.trace.executions if x.is_beside(built) and x.is_statement]
-    moved = [
-        x for x in block if x.end < built.start and _lists_parameters(x) and _uses(built, x)
-    ] + [built]
+    moved = [x for x in block if x.end < built.start and _lists_parameters(x) and _uses(built, x)]
+    moved.append(built)
     is_moved = not has_stepped and beside is not None
     for each in (x for x in block if built.end < x.start and x.end < anchor.start):
         if any(_uses(each, other) for other in moved if other.start >= built.start):
-            if isinstance(each.syntax, ast.Assign) and not any(
-                each.covers(x.time) for x in strays.steps
-            ):
+            steps = any(each.covers(x.time) for x in strays.steps)
+            if isinstance(each.syntax, ast.Assign) and not steps:
                 moved.append(each)
             else:
                 is_moved = False

@@ -78,21 +78,16 @@ def describe(
 def _label(found: Severed) -> str:
     step = found.culprit
     if not found.is_removable:
-        is_foreign = step.operation == FOREIGN or step.operation in EXPORTING
-        return (
-            "is computed outside PyTorch, where no graph follows"
-            if is_foreign
-            else "has no derivative"
-        )
+        if step.operation == FOREIGN or step.operation in EXPORTING:
+            return "is computed outside PyTorch, where no graph follows"
+        return "has no derivative"
     if not losses.is_explicit(step):
         return "turns gradients off"
     if step.operation in WRAPPING:
         return "copies the numbers, and leaves their graph behind"
-    return (
-        "gives a plain number, without the graph"
-        if step.operation in TO_NUMBER
-        else "drops the graph"
-    )
+    if step.operation in TO_NUMBER:
+        return "gives a plain number, without the graph"
+    return "drops the graph"
 
 
 def _advice(found: Severed) -> str:

@@ -62,11 +62,8 @@ def _cut_or_kept(
     call = backward_location(non_owner).quoted
     both = unproved(f"{call} is meant to train what made {where.quoted} too")
     kept = (each.owing(both) for each in retain.repairs(evidence))
-    return (
-        [cuts, kept]
-        if roles.is_fitted(evidence, non_owner) or evidence.are_adversaries
-        else [kept, cuts]
-    )
+    is_stray = roles.is_fitted(evidence, non_owner) or evidence.are_adversaries
+    return [cuts, kept] if is_stray else [kept, cuts]
 
 
 def _detaches(evidence: ReuseEvidence, non_owner: Backward, where: Location) -> Iterator[Repair]:

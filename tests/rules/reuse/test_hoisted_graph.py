@@ -1,5 +1,7 @@
 """AB005: a tensor with a graph that is built once, and used in every step."""
 
+import pytest
+
 from tests.harness import checked
 from tests.settings import DATA, MODEL
 
@@ -678,3 +680,30 @@ def test_a_second_loop_over_a_hoisted_graph_gets_no_other_rule():
     with checked({"train.py": program.set_up}) as repairs:
         assert [each.rule.code for each in repairs.findings] == ["AB005", "AB005"]
         assert all(each.fixes for each in repairs.findings)
+
+
+@pytest.mark.parametrize(
+    ("then", "is_safe"),
+    [("print(net.table)", True), ("net.table = torch.ones(6, 3)", False), ("del net.table", False)],
+)
+def test_a_cached_property_that_is_assigned_cannot_become_a_plain_one(then, is_safe):
+    program = ENCODER.plus(
+        f"""
+        from functools import cached_property
+
+        class Net:
+            @cached_property
+            def table(self):
+                return encoder(inputs).tanh()
+
+        net = Net()
+        for x, y in batches:
+            opt.zero_grad()
+            mse_loss(x * net.table, y).backward()
+            opt.step()
+        {then}
+        """
+    )
+    with checked({"train.py": program.set_up}) as repairs:
+        (finding,) = repairs.findings
+        assert any(fix.safe for fix in finding.fixes) is is_safe
