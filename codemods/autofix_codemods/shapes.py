@@ -37,6 +37,8 @@ def literal_parts(node: ast.expr, shape: Shape) -> _Parts | None:
                 return None
             if len(elements) == len(parts):
                 return list(zip(elements, parts, strict=True))
+        case ast.ListComp(ast.Starred()), _:
+            return None
         case ast.ListComp(value), Each("tuple" | "list", part):
             return [(value, part)]
         case ast.DictComp(_, value), Each("dict", part):

@@ -123,6 +123,13 @@ def test_depth_is_refused_whatever_the_recursion_limit():
         ('print(f"{log["loss"]}")', (3, 12)),
         ("class Box[T = int]: ...", (3, 13)),
         ('x = t"{loss}"', (3, 14)),
+        ("lazy import torch", (3, 15)),
+        ("if big: lazy from .nets import Net", (3, 15)),
+        ("weights = [\n    *net.parameters()\n    for net in nets\n]", (3, 15)),
+        ("sum(*losses for losses in heads)", (3, 15)),
+        ("logs = {\n    **log\n    for log in logs\n}", (3, 15)),
+        ("logs = {**log if log else none for log in logs}", (3, 15)),
+        ("match sign:\n    case -1 | +1: pass", (3, 15)),
     ],
 )
 def test_newer_syntax_says_which_python_reads_it(code, version):
@@ -132,8 +139,11 @@ def test_newer_syntax_says_which_python_reads_it(code, version):
         assert "Python {}.{} syntax".format(*version) in error_of(code.encode())
 
 
-def test_a_plain_mistake_is_not_blamed_on_a_version():
-    assert "Python" not in error_of(b'print(f"{a}", "b" c)\n')
+@pytest.mark.parametrize(
+    "code", [b'print(f"{a}", "b" c)', b"lazy importer", b"x = {**a, 1: [b for b in c] d}"]
+)
+def test_a_plain_mistake_is_not_blamed_on_a_version(code):
+    assert "Python" not in error_of(code)
 
 
 @pytest.mark.parametrize(

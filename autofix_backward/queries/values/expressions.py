@@ -59,7 +59,7 @@ def _spelled(expression: ast.expr) -> Value:
 def stored_expression(store: Store) -> ast.expr | None:
     statement, target = store.execution.syntax, store.target
     if isinstance(target, ast.ListComp | ast.GeneratorExp):
-        return target.elt
+        return None if isinstance(target.elt, ast.Starred) else target.elt
     if isinstance(target, ast.Call):
         appends = getattr(target.func, "attr", "") in _APPENDING
         return target.args[-1] if appends and target.args else None

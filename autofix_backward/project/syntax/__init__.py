@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
+from autofix_backward.project.syntax import foreign
+
 _SPARE_FRAMES = 1000
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _PYTHON_2 = (
@@ -21,7 +23,13 @@ _NEWER_SYNTAX = (
     ((3, 12), r""".*\b[fF](["'])(?:(?!\1).)*\{(?:(?!\1)[^}])*(?:\1.*\}|\\.*\}).*\1"""),
     ((3, 13), r"\s*(?:(?:async\s+)?def|class|type)\s+\w+\s*\[[^\]]*="),
     ((3, 14), r"""(?:[^"'#]*\W)?t["']|\s*except\s[^(:]*,"""),
+    (
+        (3, 15),
+        r"(?:.*[:;])?\s*lazy\s+(?:import|from)\b|\s*case\s(?:[^\"'#]*[(\[{,:|])?\s*\+\s*\.?\d",
+    ),
+    ((3, 15), r"[^\"'#]*\{\s*\*\*[^{},]*\sfor\s"),
 )
+_UNPACKING_IN_A_COMPREHENSION = re.compile(r"unpacking cannot be used in (dict )?comprehension")
 
 
 class ParseError(Exception):
@@ -43,13 +51,16 @@ def parse(code: str) -> ast.Module:
             _fixed_depth_limit(),
             warnings.catch_warnings(action="ignore"),
         ):  # "\d" is the user's business.
-            return ast.parse(code)
+            tree = ast.parse(code)
     except (RecursionError, MemoryError):
         raise ParseError("nested more deeply than Python's parser allows", None) from None
     except SyntaxError as error:
         raise ParseError(f"{error.msg}{_version_hint(code, error)}", error.lineno) from None
     except ValueError as error:  # A NUL character, or half a surrogate pair.
         raise ParseError(str(error), None) from None
+    if foreign.may_be_foreign(code):
+        foreign.replace_foreign(tree, code)
+    return tree
 
 
 @contextmanager
@@ -89,6 +100,8 @@ def _version_hint(code: str, error: SyntaxError) -> str:
     if re.search(r"[(,\s]async\s*=", line):
         return " (`async` is a keyword since Python 3.7: PyTorch now calls it `non_blocking`)"
     needed = [version for version, pattern in _NEWER_SYNTAX if re.match(pattern, line)]
+    if _UNPACKING_IN_A_COMPREHENSION.search(error.msg):
+        needed.append((3, 15))
     running = sys.version_info[:2]
     hints = []
     if re.match(_PYTHON_2, line):
