@@ -156,6 +156,17 @@ def test_the_message_backs_weak_assumptions_in_a_program(tmp_path):
     assert not Inputs([tmp_path / "seen"]).analyse().result.findings
 
 
+def test_a_helper_of_torch_s_without_a_model_passes_the_graph_on(tmp_path):
+    code = """
+        def train(x):
+            code = nn.Linear(3, 3)(x).tanh()
+            code.norm().backward()
+            torch.utils.data.default_collate([code, code]).sum().backward()
+        """
+    assert len(crashing(tmp_path, code, "import torch, layers\nlayers.train(torch.ones(3))")) == 1
+    assert not Inputs([tmp_path / "seen"]).analyse().result.findings
+
+
 STATE = """
 class Cell{0}(nn.Module):
     h{0} = 1

@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Callable
 
-from autofix_backward.facts.containers import Object
+from autofix_backward.facts.containers import Object, holds_graph
 from autofix_backward.facts.executions import Syntax
 from autofix_backward.facts.graph import Tensor, Unknown
 from autofix_backward.facts.observations import Crash
 from autofix_backward.facts.scopes import Class, Module
 from autofix_backward.facts.values import Call, Value, text_of
 from autofix_backward.interpreter.machine import Guide, Machine
+from autofix_backward.libraries import unread
 from autofix_backward.libraries.crashed import duck_typing, library_calls, observed, probes
 from autofix_backward.libraries.crashed.steering import Steering
 from autofix_backward.libraries.dispatch import Torch
 
 # What is done to a weight to constrain it. Other operations are as likely done to data.
 _COMPUTING = frozenset("exp log sigmoid softmax tanh sqrt norm clamp abs pow square".split())
+_HELPER = re.compile(r"torch\.(?:utils|nn\.parallel|nn\.utils|distributed\.nn)[\w.]*\.[a-z_]+")
 
 
 class Crashed(Torch):
@@ -37,10 +40,18 @@ class Crashed(Torch):
         return Steering(seen, self.tries_weak) if seen and is_watched else None
 
     def function(self, m: Machine, name: str, call: Call) -> Value:
-        model = super().function
         if self._guesses_weights and name.removeprefix("torch.") in _COMPUTING and call.args:
             probes.take_for_weight(m, call.args[0], call.site)
-        return self._follow(m, [], call, lambda given: model(m, name, given))
+        return self._follow(m, [], call, lambda given: self._function(m, name, given))
+
+    def _function(self, m: Machine, name: str, call: Call) -> Value:
+        """A helper of torch's that has no model, such as `default_collate`, may pass graphs on."""
+        result = super().function(m, name, call)
+        is_lost = type(result) is Unknown and not (result.node or result.is_plain)
+        if self.tries_weak and is_lost and _HELPER.fullmatch(name) and not call.discarded:
+            if any(map(holds_graph, call.values)):
+                return unread.imported(m, name, call, False)
+        return result
 
     def method(self, m: Machine, receiver: Value, name: str, call: Call) -> Value:
         model = super().method
