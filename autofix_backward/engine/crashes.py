@@ -21,7 +21,7 @@ def explaining(mistakes: Sequence[list[Diagnosis]], crash: Crash) -> list[list[D
         return list(filter(None, probed))
     fits = _explains if crash.reached else _is_likely
     return [
-        [_confirmed(group, crash), *group[1:]]
+        [_with_its_classes(_confirmed(group, crash)), *group[1:]]
         for group in mistakes
         if any(fits(each, crash) and not _contradicts(each, crash) for each in group)
     ]
@@ -62,10 +62,18 @@ def _is_in_constructor(execution: Execution) -> bool:
     return any(getattr(each.syntax, "name", "") == "__init__" for each in functions if each)
 
 
+def _with_its_classes(diagnosis: Diagnosis) -> Diagnosis:
+    """No use of an object proves the class that it was taken for."""
+    graphs = map(diagnosis.run.lifetimes.graph_of, diagnosis.backwards)
+    assumed = (each for nodes in graphs for node in nodes for each in node.basis)
+    taken = {each for each in assumed if each.kind is Kind.CALLER and each.is_weak}
+    return diagnosis._replace(basis=diagnosis.basis | taken)
+
+
 def _probed(diagnosis: Diagnosis) -> Diagnosis:
     text = f"the loss that crashed comes through `{diagnosis.run.start[0]}` in each step"
     assumption = Assumption(Kind.CALLER, diagnosis.where.span, text)
-    return diagnosis._replace(basis=diagnosis.basis | {assumption})
+    return _with_its_classes(diagnosis._replace(basis=diagnosis.basis | {assumption}))
 
 
 def _is_at(raising: Execution, stack: Sequence[Line]) -> bool:

@@ -270,21 +270,27 @@ def test_a_memo_in_a_closure(tmp_path, maker, decorator, value):
 
 
 @pytest.mark.parametrize(
-    "update",
+    ("start", "update"),
     [
-        "self.mean.copy_(self.mean + x)",
-        "self.mean[:] = self.mean + x",
-        "mean = self.mean; mean *= x",
-        "setattr(self, 'mean', self.mean * x)",
-        "self.note(x)",
+        ("self.mean = torch.ones(3)", "accumulate(self.mean, x)"),
+        ("self.mean = 1", "setattr(self, 'mean', self.mean * x)"),
+        ("self.mean = 1", "self.note(x)"),
+        ("self.mean = 1", "remember(self, x)"),
+        ("self.mean = 1; self.register_forward_pre_hook(lambda m, x: remember(m, *x))", ""),
     ],
 )
-def test_each_way_to_leave_a_graph_gets_a_forward_tried(tmp_path, update):
+def test_each_way_to_leave_a_graph_gets_a_forward_tried(tmp_path, start, update):
     code = f"""
+        def accumulate(total, x):
+            total += x
+
+        def remember(layer, x):
+            layer.mean = layer.mean * x
+
         class Layer(nn.Module):
             def __init__(self):
                 super().__init__()
-                self.mean = torch.ones(3)
+                {start}
 
             def note(self, x):
                 self.mean = self.mean * x
@@ -293,7 +299,7 @@ def test_each_way_to_leave_a_graph_gets_a_forward_tried(tmp_path, update):
                 {update}
                 return x + self.mean
         """
-    assert len(crashing(tmp_path, code, STEPS.format("layer = Layer()", "forward"))) == 1
+    assert len(crashing(tmp_path, code, STEPS.format("layer = Layer()", "__call__"))) == 1
 
 
 @pytest.mark.parametrize(("decorator", "call"), [("@property", ""), ("", "()")])
@@ -360,6 +366,41 @@ def test_each_class_that_a_factory_may_build_is_tried_with_its_caller(tmp_path):
     assert not Inputs([tmp_path / "seen"]).analyse().result.findings
     del files["objectives/plain.py"]
     assert guessed(tmp_path / "right", files) == []
+
+
+def test_the_frames_tell_which_file_a_factory_s_model_comes_from(tmp_path):
+    model = """
+        class Pair:
+            def encode(self, x):
+                self.code = nn.Linear(3, 3)(x).tanh()
+
+            def update_first(self):
+                self.code.sum().backward()
+
+            def update_second(self):
+                self.code.norm().backward()
+        """
+    script = """
+        import importlib, os
+        model = importlib.import_module(os.environ.get("KIND", "pair").lower()).Pair()
+        for x in torch.ones(9, 3):
+            model.encode(x)
+            model.update_first()
+            model.update_second()
+        """
+    files = {"pair.py": model, "other.py": model, "train.py": script}
+    write_tree(
+        tmp_path,
+        {
+            name: "import torch\nfrom torch import nn" + textwrap.dedent(code)
+            for name, code in files.items()
+        },
+    )
+    write_tree(tmp_path, {"crash.log": run(tmp_path, "train.py").traceback})
+    [finding] = Inputs([tmp_path], traceback=tmp_path / "crash.log").analyse().result.findings
+    assert finding.span.path.name == "pair.py"
+    assert any(each.text.endswith(" a `Pair`") for each in finding.assumes)
+    assert not any(fix.safe for fix in finding.fixes)
 
 
 @pytest.mark.parametrize(

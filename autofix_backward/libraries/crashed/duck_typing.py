@@ -9,15 +9,16 @@ import ast
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 
 from autofix_backward.facts.executions import Syntax
 from autofix_backward.facts.graph import ARGUMENT, Unknown
 from autofix_backward.facts.observations import Crash
 from autofix_backward.facts.values import Value
-from autofix_backward.findings import Kind
+from autofix_backward.findings import KNOWN, Kind
 from autofix_backward.interpreter import names
-from autofix_backward.interpreter.choices import UntakenBranch
+from autofix_backward.interpreter.choices import Key, UntakenBranch
 from autofix_backward.interpreter.machine import Machine
 from autofix_backward.libraries import unread
 from autofix_backward.libraries.crashed.counterparts import package_at
@@ -59,47 +60,46 @@ def member(
     instance = owner.parts.get(_INSTANCE) or _instance(m, owner, name, site, search)
     if instance is None:
         return None
-    with m.assuming(m.picks[instance]):
+    with m.assuming(m.picks.get(instance, KNOWN)):
         return use(instance)
 
 
 def _instance(m: Machine, owner: Unknown, name: str, site: Syntax, search: Search) -> Value | None:
     """The nearest class comes first, and each of the others gets a path of its own."""
     trains = name in search.steps
-    is_getter = name in search.getters and owner.origin is ARGUMENT and is_in_constructor(m)
-    if not (trains or is_getter):
+    if not (
+        trains or (name in search.getters and owner.origin is ARGUMENT and is_in_constructor(m))
+    ):
         return None
-    here = m.frame.module.source.path
     paths = (search.steps if trains else search.getters)[name]
-    nearest = sorted(paths, key=lambda path: -len({*path.parents} & {*here.parents}))
-    found = {
-        (cls, str(path)): path
-        for path in nearest[:_MOST_CLASSES]
-        for cls, code in _defining(m, path, name)
-        if code not in m.active and (trains or _computes(code))
-    }
-    keys = list(found)[:_MOST_CLASSES]
-    chosen = next(filter(m.choices.scenario.outcomes.get, keys), None)
-    for key in () if chosen else keys[1:]:
-        m.choices.untaken[key, True] = UntakenBranch((key, True), {key: True}, True, trains)
-    package = package_at(m, found[chosen := chosen or keys[0]]) if keys else None
-    if not (package and chosen):
+    keys = list(islice(_classes(m, paths, name, trains), _MOST_CLASSES))
+    if not keys:
         return None
-    text = f"`{owner.name or name}` {'is' if owner.name else 'belongs to'} a `{chosen[0]}`"
-    basis = m.assume(Kind.TYPE, site, text, is_weak=True)
+    forced = next(filter(m.choices.scenario.outcomes.get, keys), None)
+    for key in () if forced else keys[1:]:
+        m.choices.untaken[key, True] = UntakenBranch((key, True), {key: True}, True, trains)
+    cls, path = forced or keys[0]
+    package = package_at(m, Path(path))
+    assert package
+    text = f"`{owner.name}` is a `{cls}`" if owner.name else f"`{name}` is that of a `{cls}`"
+    basis = m.assume(Kind.CALLER, site, text, is_weak=True)
     with m.assuming(basis):
-        instance = m.call(names.member(m, package, chosen[0]), unread_arguments(site))
+        instance = m.call(names.member(m, package, cls), unread_arguments(site))
     if isinstance(instance, Unknown):
         return None
     owner.parts[_INSTANCE], m.picks[instance] = instance, basis
     return instance
 
 
-def _defining(m: Machine, path: Path, name: str) -> Iterator[tuple[str, Definition]]:
-    with suppress(SourceError):
-        for code, cls in definitions(m.project.source(path).tree.body):
-            if cls and code.name == name:
-                yield cls.name, code
+def _classes(m: Machine, paths: Sequence[Path], name: str, trains: bool) -> Iterator[Key]:
+    """Each one's name and file. A method that is running is not the one that it calls."""
+    here = set(m.frame.module.source.path.parents)
+    for path in sorted(paths, key=lambda each: -len(here.intersection(each.parents))):
+        with suppress(SourceError):
+            for code, cls in definitions(m.project.source(path).tree.body):
+                if cls and code.name == name and code not in m.active:
+                    if trains or _computes(code):
+                        yield cls.name, str(path)
 
 
 def _computes(code: Definition) -> bool:

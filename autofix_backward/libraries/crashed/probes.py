@@ -58,14 +58,18 @@ def _is_from_weights(value: Value) -> bool:
 
 
 def _may_keep_a_graph(instance: Object) -> bool:
-    """Most networks only pass their input on, and their forward is what takes the time."""
+    """Most networks only pass their input on, and their forward is what takes the time.
+
+    Any helper may write to a buffer, and a hook or a stored function may do anything.
+    """
     objects, seen = [instance], {instance}
     for each in objects:
         if stateful.neuron(each.library) or _has_state(each):
             return True
         for value in (*dict(module_tree.members(each)).values(), *each.hidden.values()):
             for part in value.entries().values() if isinstance(value, Container) else [value]:
-                if _is_from_weights(part) or (isinstance(part, Function) and part.closure.parent):
+                is_buffer = each.cls and type(part) is Tensor and not part.leaf
+                if is_buffer or isinstance(part, Function | Bound) or _is_from_weights(part):
                     return True
                 if isinstance(part, Object) and part not in seen:
                     seen.add(part)

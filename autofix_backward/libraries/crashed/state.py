@@ -18,7 +18,9 @@ Methods = Mapping[str, Definition]
 _CACHING = re.compile(r"cache|memo|lazy")
 _MEMO = re.compile(r"^\s+(\w+)\[(\w+)\] = .*\n(?:.*\n){0,2}?\s+return \1\[\2\]", re.M)
 _EFFECTS = re.compile(r"backward|grad|setattr|setdefault|register_buffer|[a-z]+_")
-_GLOBAL_STATE = re.compile(r"^\s+global |^\w+ = (?:\{\}|\[\]|\w*[dD]ict\(\w*\))", re.M)
+_GLOBAL_STATE = re.compile(
+    r"^\s+(?:global |(?:cls|[A-Z]\w*)\.\w+ = )|^\w+ = (?:\{\}|\[\]|\w*[dD]ict\(\w*\))", re.M
+)
 
 
 def keepers(source: Source, methods: Methods) -> list[str]:
@@ -84,6 +86,10 @@ def _has_effects(method: Definition) -> bool:
                 ast.Attribute(ctx=ast.Store())
                 | ast.Subscript(ast.Attribute() | ast.Subscript(), ctx=ast.Store())
                 | ast.Expr(ast.Call(ast.Attribute(ast.Attribute() | ast.Subscript())))
+            ):
+                return True
+            case ast.Call(args=given) if (
+                "self" in map(last_name, given) and callee(node) != "super"
             ):
                 return True
             case ast.Assign([ast.Name(name)], ast.Attribute() | ast.Subscript()) if name in changed:
