@@ -43,10 +43,12 @@ def decode_source(path: Path, data: bytes) -> Source:
     try:
         # Only the cookie counts here; `decode` names the line of a bad byte.
         encoding, _ = tokenize.detect_encoding(
-            lambda: next(first_lines).decode(errors="replace").encode()
+            lambda: next(first_lines).decode(errors="replace").replace("\0", " ").encode()
         )
     except SyntaxError as error:
         raise SourceError(path, error.msg) from None
+    except (LookupError, UnicodeError):  # Newer Pythons try the encoding out.
+        raise SourceError(path, "its coding comment is not an encoding of text") from None
     return Source(path, decode(path, data, encoding), data, encoding)
 
 

@@ -90,7 +90,7 @@ def test_the_users_warnings_stay_quiet():
         (b"# \xe9\n", "line 1 is not valid UTF-8"),
         ("x = 1\n".encode("utf-16"), "saved as UTF-16"),
         (b"# coding: klingon\n", "unknown encoding: klingon"),
-        (b"# coding: hex\n", "hex is not an encoding of text"),
+        (b"# coding: hex\n", "is not an encoding of text"),
         (b"x = 1\0\n", "null bytes"),
         (b"x = x.cuda(async=True)\n", "`non_blocking`"),
         (b"print 'loss', loss\n", "Python 2"),
