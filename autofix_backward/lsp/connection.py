@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 from functools import cached_property
+from json import JSONDecodeError
 from typing import NoReturn
 
 from lsprotocol import types
@@ -78,7 +79,9 @@ class Server(LanguageServer):
         self, error: Exception, source: type[PyglsError | JsonRpcException]
     ) -> None:
         """pygls would show a pop-up."""
-        if self.protocol.is_initialized:  # Until then a server may only answer.
+        if isinstance(error, JSONDecodeError):
+            self.protocol.refuse_unparsed(error)
+        elif self.protocol.is_initialized:  # Until then a server may only answer.
             self.window_log_message(types.LogMessageParams(types.MessageType.Error, str(error)))
 
 

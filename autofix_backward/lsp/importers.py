@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from autofix_backward.engine.entries import differentiates, find_entries, imported_names, is_script
+from autofix_backward.engine.files import module_name
 from autofix_backward.project.source import SourceError
 from autofix_backward.project.workspace import Project
 
@@ -65,16 +66,12 @@ class Importers:
             found = {
                 importer
                 for path in ring
-                for importer, module, level in by_name[_module_name(path)]
+                for importer, module, level in by_name[module_name(path)]
                 if importer not in seen and project.resolve(importer, module, level) == path
             }
             seen |= found
             ring = sorted(found, key=lambda path: (len(folders ^ set(path.parents)), path))
             yield from find_entries(project, [path for path in ring if self._scans[path].may_start])
-
-
-def _module_name(path: Path) -> str:
-    return path.parent.name if path.name == "__init__.py" else path.stem
 
 
 def _package_name(importer: Path, level: int) -> str:

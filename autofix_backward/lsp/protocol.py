@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator
+from json import JSONDecodeError
 from typing import Any
 
 from lsprotocol import types
@@ -54,6 +55,11 @@ class StrictProtocol(LanguageServerProtocol):
                     error = types.ResponseError(_CODES.MethodNotFound, f"{method}: unknown method")
                 self._send_response(data["id"], error=self._refusal(method) or error)
             raise
+
+    def refuse_unparsed(self, error: JSONDecodeError) -> None:
+        """Its `id` is not known, so the answer has none."""
+        cause = {"code": _CODES.ParseError, "message": f"not JSON: {error}"}
+        self._send_data({"jsonrpc": self.VERSION, "id": None, "error": cause})
 
     def handle_message(self, message: RPCMessage) -> None:
         error = self._refusal(message.method) if hasattr(message, "method") else None

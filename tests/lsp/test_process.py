@@ -196,6 +196,9 @@ def test_messages_out_of_turn_are_refused_or_dropped(new_wire):
     assert wire.refusal("textDocument/hover", {}) == -32602
     assert wire.refusal("textDocument/rename", {}) == -32601
     assert wire.refusal("$/unheardOf", {}) == -32601
+    wire.process.stdin.write(b"Content-Length: 1\r\n\r\n{")
+    wire.request("textDocument/hover", wire.start_of("train.py"))
+    assert [x["error"]["code"] for x in wire.received if x.get("id", 0) is None] == [-32700]
 
     wire.request("shutdown")
     wire.open("late.py", SUMMED)
@@ -269,6 +272,12 @@ def test_an_editor_without_literal_actions_gets_commands_that_repair(new_wire):
     assert execute(commands[0], False)[1]["code"] == -32803
     wire.type("train.py", 1, f"# new\n{SUMMED}")
     assert wire.refusal("workspace/executeCommand", commands[0]) == -32803
+
+
+def test_an_editor_that_takes_no_edits_is_sent_none(wire):
+    wire.open("train.py", SUMMED)
+    assert wire.refusal("workspace/executeCommand", wire.actions("train.py")[0]) == -32803
+    assert "run `autofix apply`" in wire.received[-1]["error"]["message"]
 
 
 def test_standard_output_holds_nothing_but_protocol(wire, tmp_path):
