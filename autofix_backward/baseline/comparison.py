@@ -27,6 +27,11 @@ def check_since(
 ) -> tuple[Result, tuple[Finding, ...]]:
     """The result with only its new findings, and the old ones. Raises RevisionError."""
     result = replace(checker, fixes=False).check(project, files)
+    if checker.fixes:  # An importer's finding may concern a named file only by its fix.
+        keys = set(map(_key, result.findings))
+        found = (x for entry in result.importers for x in result.reports[entry].findings)
+        if entries := _entries(result, [x for x in found if _key(x) not in keys]):
+            result = checker.recheck(project, result, entries)
     if not result.findings:
         return result, ()
     with tempfile.TemporaryDirectory(prefix="autofix-") as scratch:
@@ -159,7 +164,8 @@ class _Comparison:
     def _analyse(self, tree: _OldTree, root: Path, paths: set[Path]) -> None:
         copies = sorted(filter(os.path.exists, set(map(tree.copy_of, paths)) - tree.reports.keys()))
         project = Project(tree.copy_of(root))
-        checker = replace(self._checker, settings=Settings(project.root), fixes=False)
+        settings = Settings(project.root, select=["ALL"])
+        checker = replace(self._checker, settings=settings, fixes=False)
         result = checker.check(project, Files(tuple(copies)))
         tree.reports |= result.reports
         # Together, as one program may overrule what another's modules show by themselves.

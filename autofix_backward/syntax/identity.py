@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import hashlib
+from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -92,7 +93,7 @@ class Outline:
     def __init__(self, source: Source) -> None:
         self._source = source
         self.scopes: dict[Scope, list[Statement]] = defaultdict(list)
-        self._on_line: dict[int, list[Statement]] = defaultdict(list)  # Outermost first.
+        self._in_order: list[Statement] = []
         try:
             blocks: list[tuple[Scope, list[ast.stmt]]] = [((), source.written_tree.body)]
         except SourceError:
@@ -101,14 +102,17 @@ class Outline:
             own = self.scopes[scope]
             for node in statements_in(body, nested=False):
                 own.append(Statement(node, scope, len(own), own[-1] if own else None))
-                for line in range(node.lineno, (node.end_lineno or 0) + 1):
-                    self._on_line[line].append(own[-1])
+                self._in_order.append(own[-1])
                 if isinstance(node, Definition | ast.ClassDef):
                     blocks.append(((*scope, node.name), node.body))
+        self._in_order.sort(key=lambda each: (each.node.lineno, each.node.col_offset))
 
     def statement(self, span: Span) -> Statement | None:
-        around = (x for x in reversed(self._on_line[span.line]) if self._holds(x.node, span))
-        return next(around, None)
+        """The last that starts no later, so also the one that a comment follows."""
+        after = bisect_right(
+            self._in_order, _start(span), key=lambda each: _start(self._source.span(each.node))
+        )
+        return self._in_order[max(0, after - 1)] if self._in_order else None
 
     def anchor(self, span: Span) -> object:
         """What tells this place from the others of its file."""
@@ -118,15 +122,19 @@ class Outline:
         earlier = self.scopes[statement.scope][: statement.index]
         twins = sum(each.covers(statement) for each in earlier)
         parts = enumerate(_parts(statement.node))
-        innermost = max(index for index, part in parts if self._holds(part, span))
+        innermost = max((index for index, part in parts if self._holds(part, span)), default=0)
         return statement.scope, statement.words, twins, innermost
 
     def _holds(self, node: ast.AST, span: Span) -> bool:
         if not isinstance(node, ast.stmt | ast.expr | ast.keyword):
             return False
         own = self._source.span(node)
-        starts = (own.line, own.column) <= (span.line, span.column)
-        return starts and (span.end_line, span.end_column) <= (own.end_line, own.end_column)
+        ends = (span.end_line, span.end_column) <= (own.end_line, own.end_column)
+        return _start(own) <= _start(span) and ends
+
+
+def _start(span: Span) -> tuple[int, int]:
+    return span.line, span.column
 
 
 def identities(project: Project, findings: Iterable[Finding]) -> list[str]:

@@ -102,3 +102,12 @@ def test_a_change(repository, name):
     repository.commit(before)
     repository.write(after)
     assert repository.new() == new
+
+
+def test_with_only_the_changed_file_named(repository):
+    repository.commit({"train.py": TRAIN + SUMMED, "model.py": MODEL})
+    repository.write({"model.py": BROKEN_MODEL})
+    assert repository.new("model.py") == ["model.py:10"]
+    repository.commit()
+    repository.write({"model.py": "import os\n" + BROKEN_MODEL})
+    assert repository.new("model.py") == []

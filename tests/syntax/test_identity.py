@@ -88,6 +88,11 @@ def test_a_twin_does_not_take_the_id_of_one_that_is_repaired(ids, statement, rep
     assert ids(f"{repaired.replace('B_D', 'BAD')}\n{statement}\n")[1] == second
 
 
+def test_a_comment_goes_with_the_statement_before_it(ids):
+    code = "for x in y:\n    f()  # BAD\n    g()  # BAD\n"
+    assert ids(code.replace("f()  # BAD", "f()")) == ids(code)[1:]
+
+
 def test_in_a_notebook_cells_may_come_and_go(ids):
     cells = ["%time f(BAD)", "!ls\nf(BAD)"]
     before = ids(notebook(*cells), "a.ipynb")
