@@ -109,9 +109,7 @@ def apply(
         str | None,
         typer.Option(metavar="COMMAND", help="Keep a fix only if this command then succeeds."),
     ] = None,
-    verify_timeout: Annotated[
-        int, typer.Option(metavar="SECONDS", min=1, help="The time limit of that command.")
-    ] = 300,
+    verify_timeout: options.VerifyTimeout = options.VERIFY_SECONDS,
     output_format: options.OutputFormat = Format.TEXT,
     output: options.Output = None,
     traceback: options.Traceback = None,

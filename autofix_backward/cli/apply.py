@@ -59,7 +59,7 @@ def apply(inputs: Inputs, consent: Consent, reporting: Reporting) -> Exit:
     has_backward = result.backward_calls or result.unreached
     found_nothing = status is Exit.CLEAN and not (result.findings or analysis.old)
     if found_nothing and terminal.stream.isatty() and has_backward:
-        terminal.say(f"if you still get the error, {WATCH}", "help: ", "good")
+        terminal.help(f"if you still get the error, {WATCH}")
     return status
 
 
@@ -147,7 +147,7 @@ def _repair(
 def _account_for(selection: Selection, repairs: Repairs, terminal: Terminal) -> list[FileError]:
     """No fix that was named is passed over in silence."""
     for name in selection.ended_by_others(repairs):
-        terminal.say(f"{name} has gone with another finding's fix", "note: ", "story")
+        terminal.note(f"{name} is no longer found, after another finding's fix")
     return list(selection.failures(repairs))
 
 
@@ -205,4 +205,4 @@ def _print_patch(original: Project, repairs: Repairs, terminal: Terminal) -> Non
         before, after = (project.source(path).data for project in (original, repairs.project))
         Terminal(sys.stdout).write(patch(target.relative_to(top).as_posix(), before, after))
     if not (here.is_relative_to(top) and common.is_relative_to(here)):
-        terminal.say(f"run `git apply` in {top}: from here it would miss files", "note: ", "story")
+        terminal.note(f"run `git apply` in {top}: from here it would miss files")

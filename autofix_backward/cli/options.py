@@ -7,6 +7,7 @@ import typer
 
 from autofix_backward.report.formats import Format
 
+VERIFY_SECONDS = 300
 VERIFY_WRITES = "--verify has to write each fix to try it, so it cannot go with --dry-run"
 
 # The checker names an unreadable file and goes on with the others, so typer must let it through.
@@ -66,6 +67,9 @@ Yes = Annotated[bool, typer.Option("--yes", "-y", help="Apply the safe fixes wit
 UnsafeFixes = Annotated[
     bool,
     typer.Option("--unsafe-fixes", help="Also take the fixes that are not proved safe."),
+]
+VerifyTimeout = Annotated[
+    int, typer.Option(metavar="SECONDS", min=1, help="The time limit of each run of --verify.")
 ]
 DryRun = Annotated[
     bool,

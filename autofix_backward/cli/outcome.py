@@ -66,7 +66,7 @@ def conclude(
     result, places, stderr = analysis.result, Places(analysis.project), Terminal(sys.stderr)
     errors = [*result.errors, *errors]
     for note in (*result.cut_short, *result.notes) if verbose else ():
-        stderr.say(note, "note: ", "story")
+        stderr.note(note)
     skipped = [f"{places.name(each.path)}: {each.message}" for each in result.warnings]
     _list(stderr, skipped, "warning: ", verbose)
     missed = [f"{places.address(each.span)}: {each.reason}" for each in result.unreached]
@@ -94,7 +94,7 @@ def conclude(
         )
     # A crash with no frames here, such as one from C++, may have a cause that no file shows.
     if analysis.advice and (analysis.is_unexplained or not analysis.checker.crash):
-        terminal.say(analysis.advice, "help: ", "good")
+        terminal.help(analysis.advice)
     elif not (result.backward_calls or result.unreached or result.findings or old or errors):
         stderr.warn(
             "no backward call was found, so this says nothing about your training code. "

@@ -60,9 +60,7 @@ class Rerun:
         for each in verdict.skipped:
             terminal.say(each, "skipped: ", "warning")
         if not verdict.run.seeded:
-            terminal.say(
-                "the program does not seed torch, so these runs got one seed", "note: ", "story"
-            )
+            terminal.note("the program does not seed torch, so these runs got one seed")
         return None
 
     def _original(self, attempt: Attempt, setup: Setup) -> Record:

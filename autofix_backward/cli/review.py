@@ -81,7 +81,7 @@ class Review:
         for draft in drafts:
             for copy in draft.close(applied):
                 self._terminal.show()
-                self._terminal.say(f"your edit is kept in {copy}", "note: ", "story")
+                self._terminal.note(f"your edit is kept in {copy}")
 
     def _choose(self, finding: Finding, fix: Fix) -> Fix | None:
         """Show fixes, starting with this one, until the user takes one or none."""
@@ -158,7 +158,7 @@ class Review:
         except FixError as error:
             warn_of_refusal(terminal, error)
             if fix not in finding.fixes:
-                terminal.say("`e` opens your text again", "help: ", "good")
+                terminal.help("`e` opens your text again")
         terminal.show()
         others = [(n, other) for n, other in enumerate(finding.fixes, 1) if other != fix]
         for n, other in others if several else ():

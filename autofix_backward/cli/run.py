@@ -41,9 +41,7 @@ def run(
         bool,
         typer.Option("--verify", help="Run the program again, and keep a fix only if it passes."),
     ] = False,
-    verify_timeout: Annotated[
-        int, typer.Option(metavar="SECONDS", min=1, help="The time limit of each of those runs.")
-    ] = 300,
+    verify_timeout: options.VerifyTimeout = options.VERIFY_SECONDS,
     output_format: Annotated[
         Format,
         typer.Option("--format", metavar="FORMAT", help="`json` also writes a report to --output."),
@@ -121,6 +119,8 @@ def _start_report(output: Path, root: Path) -> None:
     from autofix_backward.project.workspace import Project
     from autofix_backward.report.watched import RunRecord
 
+    if output.exists() and not output.is_file():
+        raise Failure(f"{output}: --output needs a regular file, as it may be written twice")
     check_output(output)
     save(output, str(RunRecord(Project(root))))
 

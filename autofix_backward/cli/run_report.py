@@ -76,7 +76,7 @@ def _report(record: Record, project: Project, consent: Consent, run: RunRecord) 
             return
     if steps:
         terminal.show(f"{Excerpts(steps, places, terminal.style)}\n")
-    terminal.say(remedy, "help: ", "good")
+    terminal.help(remedy)
     terminal.say("No repair can be shown right here, so nothing was written.")
 
 

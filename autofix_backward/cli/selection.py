@@ -27,26 +27,22 @@ class Selection:
                         "with the same paths and options"
                     )
                 finding = findings[name]
-                named = finding, self._numbered(finding, number if colon else "1")
-                if self._named.setdefault(name, named) != named:
+                fix = _numbered(finding, number if colon else "1")
+                # To give its number is to have read it, as at the prompt.
+                if not (fix.safe or unsafe or colon):
+                    raise Failure(
+                        f"its best fix is unsafe: {fix.unsafe_because}. "
+                        f"To take it, give `--only {name}:1`, or --unsafe-fixes"
+                    )
+                if self._named.setdefault(name, (finding, fix)) != (finding, fix):
                     raise Failure("another fix of this finding is named too")
             except Failure as error:
                 raise Failure(f"--only {word}: {error}") from None
 
-    def _numbered(self, finding: Finding, number: str) -> Fix:
-        fixes = {str(n): fix for n, fix in enumerate(finding.fixes, 1)}
-        if not fixes:
-            raise Failure(f"this finding has no fix: {finding.advice or finding.message}")
-        if number not in fixes:
-            raise Failure(f"there is no such fix; this finding has {' and '.join(fixes)}")
-        fix = fixes[number]
-        if not (fix.safe or self._unsafe):
-            raise Failure(f"this fix is unsafe, so it needs --unsafe-fixes: {fix.unsafe_because}")
-        return fix
-
     def choose(self, finding: Finding) -> Fix | None:
         fix = self._same_fix(finding)
-        return fix if fix and (fix.safe or self._unsafe) else None
+        has_become_unsafe = fix and not fix.safe and self._named[finding.id][1].safe
+        return None if has_become_unsafe and not self._unsafe else fix
 
     def _same_fix(self, finding: Finding) -> Fix | None:
         """An earlier fix may have changed the order of these, or a name or a line in a title."""
@@ -78,6 +74,15 @@ class Selection:
     def ended_by_others(self, repairs: Repairs) -> list[str]:
         findings = (*repairs.findings, *(choice.finding for choice in repairs.applied))
         return sorted(self._named.keys() - {finding.id for finding in findings})
+
+
+def _numbered(finding: Finding, number: str) -> Fix:
+    fixes = {str(n): fix for n, fix in enumerate(finding.fixes, 1)}
+    if not fixes:
+        raise Failure(f"this finding has no fix: {finding.advice or finding.message}")
+    if number not in fixes:
+        raise Failure(f"there is no such fix; this finding has {' and '.join(fixes)}")
+    return fixes[number]
 
 
 def _kind(fix: Fix) -> str:

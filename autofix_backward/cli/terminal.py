@@ -57,6 +57,12 @@ class Terminal:
     def say(self, text: str, lead: str = "", role: Role = "strong") -> None:
         self.show(self.style.paragraph(lead, role, text))
 
+    def note(self, text: str) -> None:
+        self.say(text, "note: ", "story")
+
+    def help(self, text: str) -> None:
+        self.say(text, "help: ", "good")
+
     def warn(self, text: str) -> None:
         self.say(text, "warning: ", "warning")
 

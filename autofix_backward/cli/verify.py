@@ -82,7 +82,7 @@ def too_slow(name: str, seconds: int) -> str:
 def stops_elsewhere(output: str, attempt: Attempt, name: str) -> bool:
     """Whether it failed at another finding. If so, the user is told."""
     if address := _other_crash(output, attempt.after):
-        attempt.terminal.say(f"{name} now stops at another finding, {address}", "note: ", "story")
+        attempt.terminal.note(f"{name} now stops at another finding, {address}")
     return bool(address)
 
 
@@ -148,7 +148,7 @@ def _stop(process: subprocess.Popen[bytes], terminal: Terminal, signals: Sequenc
         if not _wait(is_over, 1):
             with suppress(Failure):  # The window may be closed.
                 waiting = f"the command has {_GRACE_S} s to stop; Ctrl-C kills it now"
-                terminal.say(waiting, "note: ", "story")
+                terminal.note(waiting)
             _wait(is_over, _GRACE_S)
         _signal_group(process, signal.SIGKILL)
     process.wait()

@@ -130,10 +130,10 @@ class Repairs:
             raise FixError("the finding is still there afterwards", futile)
         taken = {id(choice.finding) for choice in choices}
         waiting = (old for old in self.findings if old.id and id(old) not in taken)
-        ids = {id(new): old.id for old in waiting for new in successors.of([old])}
+        ids = {id(new): old.id for old, new in successors.pairs(waiting)}
         found = {id(new): replace(new, id=ids.get(id(new), "")) for new in result.findings}
         skipped, unrelated = (
-            tuple(found.pop(id(new)) for new in successors.of(old) if id(new) in found)
+            tuple(found.pop(id(new)) for _, new in successors.pairs(old) if id(new) in found)
             for old in (self.skipped, self.unrelated)
         )
         return replace(
@@ -144,15 +144,14 @@ class Repairs:
             budget=self.budget - len(choices),
             skipped=skipped,
             unrelated=unrelated,
-            applied=(*self.applied, *map(self._identified, choices)),
+            applied=(*self.applied, *self._identified(choices)),
             past=past,
         )
 
-    def _identified(self, choice: Choice) -> Choice:
+    def _identified(self, choices: Sequence[Choice]) -> Iterator[Choice]:
         """A finding that an earlier fix has uncovered has no id yet."""
-        if choice.finding.id:
-            return choice
-        return replace(choice, finding=with_ids(self.project, [choice.finding])[0])
+        fresh = iter(with_ids(self.project, [x.finding for x in choices if not x.finding.id]))
+        return (x if x.finding.id else Choice(next(fresh), x.fix) for x in choices)
 
     def apply_all(self, choose: Chooser, keep: Keeper | None = None) -> Repairs:
         """Make every fix that `choose` gives, until none is left. One that fails is skipped."""
@@ -207,17 +206,20 @@ class _Successors:
         for finding in sorted(found, key=lambda finding: finding.span):
             self._found[finding.span.path].append((*_offsets(after, finding), finding))
 
-    def of(self, findings: Iterable[Finding]) -> tuple[Finding, ...]:
-        found = (new for old in findings for new in self.at(old) or self._moved(old))
-        return tuple({id(new): new for new in found}.values())
-
-    def _moved(self, old: Finding) -> list[Finding]:
-        """A fix may take a statement out, and put it in somewhere else."""
-        [wanted] = identities(self._before, [old])
-        found = [new for *_, new in self._found[old.span.path]]
-        return [
-            new for new, x in zip(found, identities(self._after, found), strict=True) if x == wanted
-        ]
+    def pairs(self, findings: Iterable[Finding]) -> Iterator[tuple[Finding, Finding]]:
+        lost, claimed = [], set[int]()
+        for old in findings:
+            shifted = self.at(old)
+            yield from ((old, new) for new in shifted)
+            claimed.update(map(id, shifted))
+            if not shifted:
+                lost.append(old)
+        # A fix may take a statement out, and put it in somewhere else.
+        found = [new for path in {x.span.path for x in lost} for *_, new in self._found[path]]
+        by_id = dict(zip(identities(self._after, found), found, strict=True))
+        for old, name in zip(lost, identities(self._before, lost), strict=True):
+            if name in by_id and id(by_id[name]) not in claimed:
+                yield old, by_id[name]
 
     def at(self, old: Finding) -> list[Finding]:
         """Those at the place that the edits have shifted it to."""

@@ -65,5 +65,5 @@ def summary(offer: Offer, lead: str, style: TerminalStyle) -> Iterator[str]:
 
 
 def diff(explanation: Explanation, offer: Offer, style: TerminalStyle) -> str:
-    paths = {edit.path for edit in offer.fix.edits}
+    paths = offer.fix.paths
     return render_diff(explanation.program.places, offer.after, paths, style)

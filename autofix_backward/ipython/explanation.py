@@ -128,5 +128,5 @@ def _offers(program: CellProgram, findings: Sequence[Finding], reruns: Reruns) -
         for fix in finding.fixes:
             after = program.project.with_edits(fix.edits)
             cells = program.edited(after)
-            files = sorted({edit.path for edit in fix.edits} - {program.path})
+            files = [path for path in fix.paths if path != program.path]
             yield Offer(finding, fix, after, cells, files, reruns.after(cells))

@@ -119,11 +119,18 @@ class Outline:
         statement = self.statement(span)
         if statement is None:
             return "".join("".join(self._source.lines[span.line - 1 : span.line]).split())
-        earlier = self.scopes[statement.scope][: statement.index]
-        twins = sum(each.covers(statement) for each in earlier)
+        others = self._by_subject[statement.scope, statement.subject]
+        twins = sum(each.covers(statement) for each in others[: others.index(statement)])
         parts = enumerate(_parts(statement.node))
         innermost = max((index for index, part in parts if self._holds(part, span)), default=0)
         return statement.scope, statement.words, twins, innermost
+
+    @cached_property
+    def _by_subject(self) -> dict[tuple[Scope, Words], list[Statement]]:
+        groups = defaultdict(list)
+        for each in self._in_order:
+            groups[each.scope, each.subject].append(each)
+        return groups
 
     def _holds(self, node: ast.AST, span: Span) -> bool:
         if not isinstance(node, ast.stmt | ast.expr | ast.keyword):

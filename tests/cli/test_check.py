@@ -111,6 +111,7 @@ def test_flags_choose_the_findings(marked, flags, left):
         (["run", "--format", "json", "a.py"], "--format json --output FILE"),
         (["run", "--format", "json", "--output", "-", "a.py"], "--format json --output FILE"),
         (["run", "--format", "sarif", "--output", "x", "a.py"], "--format json --output FILE"),
+        (["run", "--format", "json", "--output", "/dev/stdout", "a.py"], "a regular file"),
         (["run", "--format", "json", "--output", "a.py", "a.py"], "over source code"),
         (["apply", "--dry-run", "--verify", "true"], "--dry-run"),
         (["apply", "--yes", "--verify", ""], "needs a command"),

@@ -68,11 +68,19 @@ def test_a_bad_name_is_an_error_before_anything_is_written(marked):
         f"{either}:0": "no such fix",
         f"{either}:2": "another fix of this finding is named too",
         stuck: "has no fix",
-        risky: "needs --unsafe-fixes: it changes results",
+        risky: f"unsafe: it changes results. To take it, give `--only {risky}:1`",
     }.items():
         done = marked("apply", "--yes", "--only", safe, "--only", either, "--only", word)
         assert (done.returncode, path.read_text()) == (2, MIXED)
         assert f"--only {word}: " in done.stderr and cause in done.stderr
+
+
+def test_a_number_takes_an_unsafe_fix_and_says_so(marked):
+    path = marked.write("a.py", "RISKY(1)\n")
+    done = marked("apply", "--only", f"{ids(marked)[0]}:1", "--format", "json")
+    assert (done.returncode, path.read_text()) == (0, "risked(1)\n")
+    assert [each["safe"] for each in read_report(done.stdout)["applied"]] == [False]
+    assert "unsafe: it changes results" in done.stderr
 
 
 def test_a_dry_run_shows_those_and_a_terminal_is_not_asked(marked):

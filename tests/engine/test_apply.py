@@ -5,7 +5,7 @@ import pytest
 
 from autofix_backward.engine.apply import Choice, Repairs, best_fix, certain_fix
 from autofix_backward.engine.check import Checker, survey, task
-from autofix_backward.findings import Step
+from autofix_backward.findings import Edit, Step
 from autofix_backward.project.discovery import Files
 from autofix_backward.project.settings import Settings
 from tests.cli import marked
@@ -131,3 +131,13 @@ def test_it_ends_though_the_fixes_never_do(bench):
 def test_a_fix_that_breaks_the_analysis_is_refused(bench):
     repairs = bench.start("SAFE(1)\n", lambda findings: [findings[0]]).apply_all(best_fix)
     assert (bench.text(repairs), len(repairs.findings)) == ("SAFE(1)\n", 1)
+
+
+def test_a_skipped_finding_stays_skipped_where_a_fix_moves_its_statement(bench):
+    repairs = bench.start("SAFE(1)\nx = 1\nSAFE(2)\n")
+    first, second = repairs.pending
+    path = first.span.path
+    edits = (Edit(path, 0, 7, "cut(1)"), Edit(path, 8, 8, "SAFE(2)\n"), Edit(path, 14, 22, ""))
+    after = repairs.skip([second]).apply([Choice(first, replace(first.fixes[0], edits=edits))])
+    assert bench.text(after) == "cut(1)\nSAFE(2)\nx = 1\n"
+    assert (after.pending, [each.span.line for each in after.skipped]) == ((), [2])
