@@ -14,6 +14,8 @@ from autofix_backward.queries.places import line_of, locate
 from autofix_backward.rules.diagnosis import Diagnosis
 from autofix_backward.syntax.calls import arguments
 
+_SETTING_UP = ("__init__", "train_dataloader")
+
 
 def explaining(mistakes: Sequence[list[Diagnosis]], crash: Crash) -> list[list[Diagnosis]]:
     if crash.probes:
@@ -52,14 +54,12 @@ def _is_likely(diagnosis: Diagnosis, crash: Crash) -> bool:
 
 
 def _is_set_up(node: Node) -> bool:
-    """Unread code rarely gives a graph to a constructor, or for nothing: `parser.parse_args()`."""
+    """Unread code rarely gives a graph to a constructor or a loader, or for nothing."""
+    functions = (each.frame.function for each in node.execution.outwards())
+    if any(getattr(each.syntax, "name", "") in _SETTING_UP for each in functions if each):
+        return True
     is_given_nothing = isinstance(node.site, ast.Call) and not arguments(node.site)
-    return _is_in_constructor(node.execution) or (is_given_nothing and not node.execution.passes())
-
-
-def _is_in_constructor(execution: Execution) -> bool:
-    functions = (each.frame.function for each in execution.outwards())
-    return any(getattr(each.syntax, "name", "") == "__init__" for each in functions if each)
+    return is_given_nothing and not node.execution.passes()  # `parser.parse_args()`
 
 
 def _with_its_classes(diagnosis: Diagnosis) -> Diagnosis:

@@ -426,6 +426,19 @@ def test_the_frames_tell_which_file_a_factory_s_model_comes_from(tmp_path):
             """,
             id="options",
         ),
+        pytest.param(
+            """
+            import lightning
+
+            class Net(lightning.LightningModule):
+                def train_dataloader(self):
+                    return self.make_loader(self.triples)
+
+                def training_step(self, batch):
+                    return self.score(batch).sum()
+            """,
+            id="a loader",
+        ),
     ],
 )
 def test_what_only_the_search_has_given_a_graph_is_no_suspect(tmp_path, code):

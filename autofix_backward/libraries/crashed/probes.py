@@ -33,14 +33,12 @@ _RESETS = re.compile(r"^[ \t]*[\w.]*\breset\w*\([^)]", re.M)
 _WRITTEN_FROM_OUTSIDE = re.compile(r"^[ \t]*(?!self\.\w+ *=)[\w.\[\]]+\.(\w+) *=[^=]", re.M)
 
 
-def _methods_to_try(instance: Object, cls: Class, crash: Crash, tries_weak: bool) -> list[str]:
-    """The outermost one of the traceback that it inherits, or else its forward.
+def _methods_to_try(instance: Object, cls: Class, tries_weak: bool) -> list[str]:
+    """Its forward.
 
     With `tries_weak`, each one that keeps a value too, or reads a graph that the constructor has
     made: the way there may be too long to follow.
     """
-    if crashed := _crashed_method(cls, crash):
-        return [crashed]
     built = {name for name, value in instance.attributes.items() if _is_from_weights(value)}
     methods = dict(_methods(cls)) if tries_weak else {}
     keepers = cls.members.keys() & state.keepers(cls.module.source, methods)
@@ -94,6 +92,7 @@ def _methods(cls: Class) -> Iterator[tuple[str, Definition]]:
 
 
 def _crashed_method(cls: Class, crash: Crash) -> str | None:
+    """The outermost one of the traceback that it inherits."""
     for line in crash.reached:
         for base in (each for each in cls.bases if each.module.source.path == line.path):
             for name, member in base.members.items():
@@ -111,12 +110,13 @@ def probe(m: Machine, instance: Object, site: Syntax, crash: Crash, tries_weak: 
         if module_tree.is_module(instance):  # Gradients are taken in either mode.
             instance.attributes["training"] = calls.argument("training")
     built = [(each, dict(each.attributes)) for _, each in module_tree.submodules(instance)]
-    for name in _methods_to_try(instance, cls, crash, tries_weak):
+    crashed, callers = _crashed_method(cls, crash), _text_of_frames(m, crash)
+    for name in [crashed] if crashed else _methods_to_try(instance, cls, tries_weak):
         method = cls.find(name)
-        if name == _crashed_method(cls, crash) and name not in FORWARDS and method:
+        if crashed and name not in FORWARDS and method:
             repeat_step(m, site, partial(m.call, Bound(method, [instance]), unread_arguments(site)))
         elif isinstance(method, Function):
-            _train(m, instance, method, site, _text_of_frames(m, crash), tries_weak)
+            _train(m, instance, method, site, callers, tries_weak)
         for module, attributes in built:  # What one method has left says nothing of the next.
             module.attributes = dict(attributes)
 
