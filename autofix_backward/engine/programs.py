@@ -83,7 +83,8 @@ class Programs:
 
     def _concerns_others(self, runs: Sequence[Run], found: Sequence[Diagnosis]) -> bool:
         """It trains or goes wrong in another file, whose callers another entry may ask for."""
-        kept = runs if self._files.is_small else ()
+        is_whole = not any(run.trace.is_summarised for run in runs)
+        kept = runs if self._files.is_small and is_whole else ()
         trainers = (each.execution.source for run in kept for each in run.lifetimes.backwards)
         culprits = (each.where.source for each in found)
         return any(each.path != self._path for each in chain(trainers, culprits))
@@ -97,7 +98,8 @@ class Programs:
         library = Crashed(self._crash, self._tries_weak) if self._crash else Torch()
         if self._alone:
             library = Alone(self._alone)
-        return Explorer(project, project.source(path), library, outline, self._tries_weak)
+        source = project.source(path)
+        return Explorer(project, source, library, outline, self._tries_weak, not self._crash)
 
     @cached_property
     def _reach(self) -> Reach:
@@ -121,7 +123,10 @@ class Programs:
                 cut_short.update(dict.fromkeys(_cut_short(run)))
                 unparsed.update(run.unparsed)
                 ran.update(each.source.path for each in run.modules)
-            found = known.diagnoses if known and known.runs == runs else self._diagnoses(runs)
+            if known and known.runs == runs:
+                found = known.diagnoses
+            else:
+                runs, found = self._examined(explorer, runs)
             if runs[0].start == MAIN and not known and self._concerns_others(runs, found):
                 self._share(callers.know(runs))
             if found:
@@ -132,7 +137,7 @@ class Programs:
             cut_short[f"the file's budget ran out before {_name(start)}"] = None
         findings = self._findings(mistakes, callers, fixes)
         for block, runs, calls in explorer.last_resorts():
-            if found := self._diagnoses(runs):
+            if found := self._examined(explorer, runs, block)[1]:
                 findings += self._findings_in_block(found, block, calls, explorer, callers)
         if self._crash and not findings and not self._tries_weak:
             imported = self._imported[self._path]
@@ -151,6 +156,14 @@ class Programs:
             notes=tuple(notes),
             ran=frozenset(ran),
         )
+
+    def _examined(
+        self, explorer: Explorer, runs: list[Run], block: Block | None = None
+    ) -> tuple[list[Run], list[Diagnosis]]:
+        """Runs with summaries only show whether to look closer. Nothing reported rests on them."""
+        found = self._diagnoses(runs)
+        whole = explorer.in_full(runs, block) if found else runs
+        return whole, found if whole is runs else self._diagnoses(whole)
 
     def probe(self, fixes: bool) -> Report:
         """What goes wrong when each class is trained by itself."""

@@ -54,8 +54,14 @@ class Trace:
         self.has_training_loop = False
         self.gave_up = False
         self.repeated = 0  # Executions that did for one more part of a model what others had done.
+        self.skipped = 0  # Executions that summaries stand for.
+        self.is_summarised = False
+
+    @property
+    def size(self) -> int:
+        return len(self.executions) + self.skipped
 
     @property
     def cost(self) -> int:
         """What budgets count. It grows with a model's code, and not with its depth or width."""
-        return len(self.executions) - self.repeated
+        return len(self.executions) + self.skipped - self.repeated

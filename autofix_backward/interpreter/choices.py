@@ -80,6 +80,7 @@ class Choices:
         self.settled_by: BranchPreference | None = None
         self.saw_change = False
         self.preference = NO_PREFERENCE
+        self.changing_tests = 0  # So far, of those that may turn out otherwise the next time.
         self._terms: dict[Hashable, object] = {}
         self._outcomes: dict[Hashable, tuple[bool, BranchPreference]] = {}
         self._facts: dict[Hashable, list[tuple[str, Any, bool]]] = {}
@@ -154,6 +155,7 @@ class Choices:
         if question not in self._outcomes:
             preference = self.preference
             if varies:
+                self.changing_tests += 1
                 wanted ^= preference.alternates and not self._is_its_turn(preference)
             else:
                 wanted ^= preference.skips_backward

@@ -12,7 +12,7 @@ from autofix_backward.interpreter import blocks, calls, loops, names
 from autofix_backward.interpreter.blocks import Block
 from autofix_backward.interpreter.choices import Scenario
 from autofix_backward.interpreter.evaluator import Evaluator
-from autofix_backward.interpreter.machine import Library, Machine, OutOfBudget
+from autofix_backward.interpreter.machine import Library, Machine, OutOfBudget, Shortcuts
 from autofix_backward.interpreter.outline import Outline
 from autofix_backward.project.source import Source
 from autofix_backward.project.workspace import Project
@@ -82,7 +82,7 @@ class EntryPoints:
         return _SCRIPT_BUDGET + _BUDGET_PER_LINE * len(self._source.lines)
 
     def run(
-        self, start: Start, scenario: Scenario, block: Block | None = None
+        self, start: Start, scenario: Scenario, block: Block | None, shortcuts: Shortcuts | None
     ) -> tuple[Machine, Value | None]:
         """The machine at the end of that path, and what the entry point returns."""
         module = Module(self._source)
@@ -90,7 +90,7 @@ class EntryPoints:
         m = Evaluator(
             self._project, self._library, self._outline, scenario, module, self.budget(start, block)
         )
-        result = None
+        m.shortcuts, result = shortcuts, None
         try:
             if block:
                 blocks.enter(m, module, block)

@@ -42,6 +42,12 @@ class Evaluator(Machine):
     def call(self, callee: Value, call: Call) -> Value:
         return calls.call_value(self, callee, call)
 
+    def call_at(self, site: ast.Call, target: Value, call: Call) -> Value:
+        """The target is the receiver, if the site calls a method."""
+        if type(site.func) is ast.Attribute:
+            return calls.call_method(self, target, site.func.attr, call)
+        return calls.call_value(self, target, call)
+
     def call_method(self, receiver: Value, name: str, call: Call) -> Value:
         return calls.call_method(self, receiver, name, call)
 

@@ -9,12 +9,13 @@ from typing import Any
 from autofix_backward.facts.containers import Dict, Object, Seq, identity
 from autofix_backward.facts.executions import Execution
 from autofix_backward.facts.graph import PLAIN, Condition, Tensor, Unknown
-from autofix_backward.facts.scopes import Function, Scope
+from autofix_backward.facts.scopes import Function, Package, Scope
 from autofix_backward.facts.values import NONE, Call, Const, Count, Stream, Value, boolean
 from autofix_backward.interpreter import access, arithmetic, branches, calls, loops, names, targets
 from autofix_backward.interpreter.machine import Machine
 
 _Comprehension = ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp
+_OWN = frozenset((Function, Object, Package))  # A call of these may run the user's code.
 _SPREAD_OR_LAZY = frozenset((ast.Starred, ast.GeneratorExp))
 
 
@@ -252,9 +253,10 @@ def _call(m: Machine, expression: ast.Call) -> Value:
     m.trace.calls.append((m.execution, expression, target))
     if m.guide:
         return m.guide.call(m, target, callee.attr if type(callee) is ast.Attribute else "", call)
-    if type(callee) is ast.Attribute:
-        return calls.call_method(m, target, callee.attr, call)
-    return calls.call_value(m, target, call)
+    if type(target) in _OWN and m.pass_start and m.shortcuts:
+        if expression not in m.shortcuts.excluded:
+            return m.shortcuts.call(m, expression, target, call)
+    return m.call_at(expression, target, call)
 
 
 def _add_iterable(m: Machine, call: Call, argument: ast.expr, target: Value) -> None:

@@ -25,6 +25,8 @@ from autofix_backward.interpreter.outline import Outline
 from autofix_backward.project.source import Source
 from autofix_backward.project.workspace import Project
 
+Reads = dict[tuple[Value, Hashable], Value]  # By holder and key.
+
 
 class OutOfBudget(Exception):
     pass
@@ -53,6 +55,14 @@ class Guide(Protocol):
     def package(self, m: Machine, name: str) -> Package | None: ...
     def assigned(self, m: Machine, target: ast.expr, value: Value) -> Value: ...
     def close(self) -> None: ...
+
+
+class Shortcuts(Protocol):
+    """Skips calls that would only do again what they have done."""
+
+    excluded: set[ast.Call]
+
+    def call(self, m: Machine, site: ast.Call, target: Value, call: Call) -> Value: ...
 
 
 class Library(Protocol):
@@ -97,6 +107,8 @@ class Machine(ABC):
         self.library = library
         self.guide = library.guide(module)
         self.is_eager = bool(self.guide and self.guide.imports_at_once)
+        self.shortcuts: Shortcuts | None = None
+        self.reads: Reads | None = None  # Of the call that a summary is being made of.
         self.outline = outline
         self.choices = Choices(scenario)
         self.trace = Trace()
@@ -129,6 +141,9 @@ class Machine(ABC):
 
     @abstractmethod
     def call(self, callee: Value, call: Call) -> Value: ...
+
+    @abstractmethod
+    def call_at(self, site: ast.Call, target: Value, call: Call) -> Value: ...
 
     @abstractmethod
     def call_method(self, receiver: Value, name: str, call: Call) -> Value: ...
@@ -181,6 +196,8 @@ class Machine(ABC):
         return step
 
     def loaded(self, holder: Value, key: Hashable, value: Value, expression: ast.expr) -> None:
+        if self.reads is not None and holder is not self.frame.scope:
+            self.reads[holder, key] = value
         if value.node is not None if isinstance(value, Tensor) else isinstance(value, Container):
             self.trace.loads.append(
                 Load(self.tick(), self.execution, holder, key, value, expression)

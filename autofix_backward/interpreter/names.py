@@ -44,6 +44,8 @@ def load(m: Machine, expression: ast.Name) -> Value:
         value = scope.variables.get(name)
         if value is not None:
             if type(value) in _NEVER_HOLD_A_GRAPH or (type(value) is Unknown and not value.node):
+                if m.reads is not None and scope is not m.scope:
+                    m.reads[scope, name] = value
                 return value
             if type(value) is Import:
                 value = scope.variables[name] = resolve(m, value)
@@ -64,6 +66,8 @@ def load(m: Machine, expression: ast.Name) -> Value:
         value.name = name
     module.variables[name] = value
     m.stored(module, name, value, None)
+    if m.reads is not None:
+        m.reads[module, name] = value
     return value
 
 
@@ -78,6 +82,8 @@ def store(m: Machine, name: str, value: Value, target: Syntax | None) -> None:
     scope = m.scope
     if scope.outer:
         scope = scope.outer.get(name, scope)
+        if m.reads is not None and scope is not m.scope:
+            m.reads[scope, name] = value  # So that a summary knows the scope as an older one.
     m.stored(scope, name, value, target, scope.variables.get(name))
     scope.variables[name] = value
 

@@ -40,5 +40,5 @@ def free_of_charge(m: Machine, run: Callable[[], _T], begun: int = 0) -> _T:
     finally:
         m.budget = budget
     if not any(type(event) is Backward for event in trace.events[events:]):
-        trace.repeated = len(trace.executions) - cost
+        trace.repeated = trace.size - cost
     return result

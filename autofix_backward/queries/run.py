@@ -16,6 +16,7 @@ from autofix_backward.interpreter.entry_points import MAIN, EntryPoints, Start, 
 from autofix_backward.interpreter.machine import Library, Machine
 from autofix_backward.interpreter.outline import Outline
 from autofix_backward.interpreter.paths import combine, explore
+from autofix_backward.libraries.summaries.calls import Summaries
 from autofix_backward.project.source import Source
 from autofix_backward.project.workspace import Project
 from autofix_backward.queries.coverage import Coverage, reached_in
@@ -73,7 +74,9 @@ class Explorer:
         library: Library,
         outline: Outline,
         tries_weak: bool = False,
+        summarises: bool = False,
     ) -> None:
+        self._summarises = summarises  # In `programs` and `last_resorts`.
         self._entry_points = EntryPoints(project, source, library, outline)
         self._outline = outline
         self._source = source
@@ -89,7 +92,7 @@ class Explorer:
         """The module as a script, then whatever may differentiate and has not run yet."""
         for module in (module for run in known for module in run.modules):
             self._outline.learn(module.source)
-        runs = self._covering(self.paths(MAIN, known))
+        runs = self._covering(self._first_look(MAIN, known))
         yield runs
         entered = set().union(*(run.trace.entered for run in runs))
         left = self._entry_points.budget_for_others
@@ -97,7 +100,7 @@ class Explorer:
             if not entered.isdisjoint(functions):
                 continue
             if left > 0 or not start[1] or start in map(start_of, self.coverage.missing):
-                runs = self._covering(self.paths(start))
+                runs = self._covering(self._first_look(start))
                 left -= sum(run.trace.cost for run in runs)
                 entered.update(*(run.trace.entered for run in runs))
                 yield runs
@@ -122,7 +125,7 @@ class Explorer:
                 if call.syntax not in pending or key in tried:
                     continue
                 tried.add(key)
-                runs = self.paths(start_of(call), block=block)
+                runs = self._first_look(start_of(call), block=block)
                 reached = pending & reached_in(run.lifetimes for run in runs)
                 pending -= reached
                 if block.is_whole:
@@ -135,13 +138,32 @@ class Explorer:
             self.coverage.add(run.lifetimes)
         return runs
 
-    def paths(
+    def _first_look(
         self, start: Start, known: Sequence[Run] = (), block: Block | None = None
+    ) -> list[Run]:
+        return self.paths(start, known, block, self._summarises)
+
+    def in_full(self, runs: list[Run], block: Block | None = None) -> list[Run]:
+        """The same program, with every call run."""
+        whole = [run for run in runs if not run.trace.is_summarised]
+        return runs if whole == runs else self.paths(runs[0].start, whole, block)
+
+    def paths(
+        self,
+        start: Start,
+        known: Sequence[Run] = (),
+        block: Block | None = None,
+        summarises: bool = False,
     ) -> list[Run]:
         """`known` are runs that have been made already, and hold for the files as they are."""
         most = _MOST_RUNS if start == MAIN and not block else _MOST_RUNS // 2
-        budget = self._entry_points.budget(start, block)
-        return explore(partial(self.run, start, block=block), known, most, budget)
+        make = partial(self.run, start, block=block, summarises=summarises)
+        return explore(make, known, most, self._entry_points.budget(start, block))
 
-    def run(self, start: Start, scenario: Scenario, block: Block | None = None) -> Run:
-        return Run(start, *self._entry_points.run(start, scenario, block), self._tries_weak)
+    def run(
+        self, start: Start, scenario: Scenario, block: Block | None = None, summarises: bool = False
+    ) -> Run:
+        m, result = self._entry_points.run(
+            start, scenario, block, Summaries() if summarises else None
+        )
+        return Run(start, m, result, self._tries_weak)

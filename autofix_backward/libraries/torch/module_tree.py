@@ -8,7 +8,7 @@ from autofix_backward.facts.containers import Container, Object, Seq, identity
 from autofix_backward.facts.graph import Leaf, Tensor, Unknown, plain
 from autofix_backward.facts.values import TRUE, Call, Const, Value, text_of
 from autofix_backward.interpreter import access
-from autofix_backward.interpreter.machine import Machine
+from autofix_backward.interpreter.machine import Machine, Reads
 
 
 def is_module(value: Value) -> bool:
@@ -41,7 +41,7 @@ def parameters(m: Machine, model: Value, depth: int = 4) -> list[tuple[Value, Te
                 parts += parameters(m, part, depth - 1)
         return list({tensor.leaf: (name, tensor) for name, tensor in parts}.values())
     assert isinstance(model, Object)
-    for path, module in submodules(model):
+    for path, module in _visited(m, model):
         for name, member in members(module):
             if isinstance(member, Tensor) and member.leaf:
                 if member.leaf.is_parameter or module.content or isinstance(member, Unknown):
@@ -53,6 +53,18 @@ def parameters(m: Machine, model: Value, depth: int = 4) -> list[tuple[Value, Te
             if isinstance(guess, Unknown) and guess.weights:
                 found[guess.weights.leaf] = plain(), guess.weights
     return list(found.values())
+
+
+def _visited(m: Machine, model: Object) -> list[tuple[str, Object]]:
+    found = submodules(model)
+    if m.reads is not None:
+        for _, module in found:
+            _read_members(m.reads, module)
+    return found
+
+
+def _read_members(reads: Reads, module: Object) -> None:
+    reads.update({(module, name): each for name, each in module.attributes.items()})
 
 
 def _has_weights(model: Unknown) -> bool:
@@ -116,9 +128,11 @@ def walk(m: Machine, model: Object | Unknown, name: str, call: Call) -> Seq:
     elif isinstance(model, Unknown):
         named = [(plain(), access.part(m, model, position, None)) for position in range(2)]
     elif name.endswith("modules"):
-        named = [(Const(path), each) for path, each in submodules(model)]
+        named = [(Const(path), each) for path, each in _visited(m, model)]
     else:
         named = [(Const(key), each) for key, each in members(model) if is_module(each)]
+        if m.reads is not None:
+            _read_members(m.reads, model)
     if name.startswith("named_"):
         return Seq("list", [Seq("tuple", list(pair)) for pair in named])
     return Seq("list", [value for _, value in named])

@@ -6,7 +6,17 @@ import ast
 
 from autofix_backward.facts.containers import Dict, Object, Seq, holds_graph, identity
 from autofix_backward.facts.graph import Tensor, Unknown, plain
-from autofix_backward.facts.values import NONE, TRUE, Call, Const, Method, Value, is_none, text_of
+from autofix_backward.facts.values import (
+    NONE,
+    TRUE,
+    Call,
+    Const,
+    Method,
+    Value,
+    boolean,
+    is_none,
+    text_of,
+)
 from autofix_backward.interpreter import access, loops
 from autofix_backward.interpreter.machine import Machine
 from autofix_backward.libraries import native
@@ -186,7 +196,7 @@ def method(m: Machine, module: Object, name: str, call: Call) -> Value | None:
     elif name in _GETTERS:
         return _member_at(m, module, text_of(call.get(0, "target")), call)
     elif name in ("train", "eval"):
-        mode = Const(name == "train") if first is None else first
+        mode = boolean(name == "train") if first is None else first
         for _, each in submodules(module):
             each.attributes["training"] = mode
         m.stored(module, MODE, mode, None)

@@ -134,7 +134,7 @@ def save(node: Node, row: Row, roles: Roles, output: Tensor) -> None:
     if wanted:
         # `.data` has a version of its own, which no write to its source moves.
         node.saved = [
-            _saved(each, role, wanted[role])
+            saved_now(each, role, wanted[role])
             for role, each in (*roles, (OUTPUT, output))
             if role in wanted
             and not (each.is_data or (isinstance(each, Unknown) and each.is_plain))
@@ -142,7 +142,7 @@ def save(node: Node, row: Row, roles: Roles, output: Tensor) -> None:
 
 
 def save_output(node: Node, output: Tensor) -> None:
-    node.saved = [_saved(output, OUTPUT, True)]
+    node.saved = [saved_now(output, OUTPUT, True)]
 
 
 def doubt(node: Node, roles: Collection[str]) -> None:
@@ -150,6 +150,6 @@ def doubt(node: Node, roles: Collection[str]) -> None:
     node.saved = [x._replace(is_sure=False) if x.role in roles else x for x in node.saved]
 
 
-def _saved(tensor: Tensor, role: str, is_sure: bool) -> Saved:
+def saved_now(tensor: Tensor, role: str, is_sure: bool) -> Saved:
     storage = tensor.storage or tensor.memory()
     return Saved(storage, storage.version, role, tensor.parameter, tensor.may_copy, is_sure)
