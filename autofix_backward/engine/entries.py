@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from autofix_backward.project.source import SourceError, is_notebook
+from autofix_backward.project.source import Source, SourceError, is_notebook
 from autofix_backward.project.workspace import Project
 from autofix_backward.rules import dispatch
 from autofix_backward.syntax.backwards import is_other_framework, may_call_backward
@@ -19,8 +19,8 @@ _IMPORT = re.compile(
     r"\n[ \t]*(?:from[ \t]+(\.*)([\w.]*)[ \t]+)?import\b[ \t]*(\([^)]*|(?:[^\n#;\\]|\\\r?\n)*)"
 )
 _NAME = re.compile(r"#.*|\bas\s+\w+|([\w.]+)")
-_RUNS_SOMETHING = re.compile(r"^(?:if __name__|for |while |with |[\w.]+\()", re.M)
-_KEEPS_A_RESULT = re.compile(r"^\w[\w, ]* = [\w.]+\(", re.M)
+_RUNS_SOMETHING = re.compile(r"\n(?=\w)(?:if __name__|for |while |with |[\w.]++\()")
+_KEEPS_A_RESULT = re.compile(r"\n\w[\w, ]* = [\w.]+\(")
 _MOST_HOPS = 3
 
 
@@ -47,8 +47,17 @@ def imported_names(text: str) -> Iterator[tuple[str, int]]:
 
 
 def imported_files(project: Project, path: Path) -> list[Path]:
-    found = (project.resolve(path, *name) for name in imported_names(project.source(path).text))
+    names = project.source(path).derived(_imported_names)
+    found = dict.fromkeys(project.resolve(path, *name) for name in names)
     return [each for each in found if each and each.suffix == ".py"]
+
+
+def _imported_names(source: Source) -> list[tuple[str, int]]:
+    return list(dict.fromkeys(imported_names(source.text)))
+
+
+def _differentiates(source: Source) -> bool:
+    return differentiates(source.text)
 
 
 class Reach:
@@ -62,7 +71,7 @@ class Reach:
     def has_backward(self, path: Path) -> bool:
         if path not in self._own:
             try:
-                self._own[path] = differentiates(self._project.source(path).text)
+                self._own[path] = self._project.source(path).derived(_differentiates)
             except SourceError:
                 self._own[path], self._imports[path] = False, []
         return self._own[path]
@@ -87,11 +96,11 @@ class Reach:
 
 
 def is_script(project: Project, path: Path) -> bool:
-    text = project.source(path).text
+    text = f"\n{project.source(path).text}"
     if is_notebook(path) or _RUNS_SOMETHING.search(text):
         return True
     # `history = fit(net)`. In a package, such a line only makes a logger or a constant.
-    return bool(_KEEPS_A_RESULT.search(text)) and not path.with_name("__init__.py").exists()
+    return not project.is_in_package(path) and bool(_KEEPS_A_RESULT.search(text))
 
 
 def _runs_a_backward(project: Project, path: Path, reach: Reach) -> bool:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import ast
+import weakref
 from collections.abc import Sequence
 from enum import IntEnum
+from functools import cached_property
 from typing import NamedTuple
 
 from autofix_backward.interpreter.choices import BranchPreference, Key
@@ -68,6 +70,29 @@ class Fork:
             )
 
 
+class _Text:
+    """Which of a module's functions have a call of each name."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = weakref.proxy(source)  # It keeps this object.
+        self.aliases = aliases(source.code)
+        self._callers: dict[str, list[str]] = {}
+
+    @cached_property
+    def _bodies(self) -> list[tuple[str, str]]:
+        return [
+            (function.name, text_between(self._source, function.body[0], function.body[-1]))
+            for function, _ in definitions(self._source.tree.body)
+            if not function.name.startswith("__")
+        ]
+
+    def callers(self, name: str) -> list[str]:
+        if name not in self._callers:
+            bodies = self._bodies if calls(self._source.code, name) else ()
+            self._callers[name] = [caller for caller, text in bodies if calls(text, name)]
+        return self._callers[name]
+
+
 class Outline:
     """Shared by all the runs of one analysis."""
 
@@ -87,21 +112,15 @@ class Outline:
         if source in self._learnt:
             return
         self._learnt.add(source)
-        self._direct |= aliases(source.code)
+        text, known = source.derived(_Text), len(self._differentiating)
+        self._direct |= text.aliases
         self._differentiating |= self._direct
-        found = {name for name in self._differentiating if calls(source.code, name)}
-        if not found:
-            return
-        texts = [
-            (function.name, text_between(source, function.body[0], function.body[-1]))
-            for function, _ in definitions(source.tree.body)
-            if not function.name.startswith("__")
-        ]
+        found = self._differentiating.copy()
         while found:
-            texts = [pair for pair in texts if pair[0] not in self._differentiating]
-            found = {name for name, text in texts if calls_any(text, found)}
+            found = {x for name in found for x in text.callers(name)} - self._differentiating
             self._differentiating |= found
-        self.forks.clear()
+        if len(self._differentiating) > known:
+            self.forks.clear()
 
     def leads_to_backward(self, function: str) -> bool:
         return function in self._differentiating

@@ -119,6 +119,9 @@ class Resolver:
         self._answers[key] = found
         return found
 
+    def is_package(self, folder: Path) -> bool:
+        return self._folder(folder).is_package
+
     def resolve_added(self, importer: Path, text: str, module: str) -> Path | None:
         """Looks in the folders that this text adds to `sys.path`, as far as strings spell them."""
         names = module.split(".")

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import ast
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
+from typing import Any, TypeVar
 
 from autofix_backward.findings import Edit, Span
 from autofix_backward.project.syntax import ParseError, parse, split_lines, without_margin
 
 MAX_CODE_SIZE = 5_000_000
+_T = TypeVar("_T")
 
 
 class SourceError(Exception):
@@ -48,6 +50,14 @@ class Source:
         self.text = text
         self.data = data
         self._encoding = encoding
+        self._derived: dict[object, Any] = {}
+
+    def derived(self, work_out: Callable[[Source], _T]) -> _T:
+        """What depends on this text alone is worked out once, for all the programs that read it."""
+        if work_out not in self._derived:
+            self._derived[work_out] = work_out(self)
+        result: _T = self._derived[work_out]
+        return result
 
     @staticmethod
     def from_text(path: Path, text: str) -> Source:
@@ -148,7 +158,8 @@ class Source:
 
     def __getstate__(self) -> dict[str, object]:
         """Copies and pickles leave the tree behind: it is large, and quick to parse again."""
-        return {name: value for name, value in self.__dict__.items() if not name.endswith("tree")}
+        kept = {name: x for name, x in self.__dict__.items() if not name.endswith("tree")}
+        return {**kept, "_derived": {}}
 
 
 def is_notebook(path: Path) -> bool:

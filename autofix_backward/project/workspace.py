@@ -58,6 +58,9 @@ class Project:
                 return resolver.resolve_added(importer, self.source(importer).text, module)
         return found
 
+    def is_in_package(self, path: Path) -> bool:
+        return self._disk.resolver.is_package(path.parent)
+
     def contains(self, path: Path) -> bool:
         """Whether a fix may edit it: it really lies under the root, and is not installed there."""
         root, path = real(self.root), real(path)

@@ -13,18 +13,18 @@ from autofix_backward.syntax.scanning import calls
 
 UPDATE_METHODS = ("step", "zero_grad", "backward")
 _METHODS = ("backward", "manual_backward", "update_params")
-_ALIAS = re.compile(
-    r"\b(?:grad|backward) as (\w+)|^[ \t]*(\w+) = [\w.]*autograd\.(?:grad|backward)\s*$", re.M
-)
+# A pattern that begins with fixed text is found many times more quickly.
+_RENAMED = re.compile(r" as (?:(?<=\bgrad as )|(?<=\bbackward as ))(\w+)")
+_UNCALLED = re.compile(r"autograd\.(?:grad|backward)\s*$", re.M)
+_ASSIGNED = re.compile(r"[ \t]*(\w+) = [\w.]*")
 _IMPORTED = re.compile(r"from [\w.]*autograd import (\([^)]*|.*)")
 _OTHER_FRAMEWORK = re.compile(
-    r"^\s*(?:import|from) "
-    r"(?:mxnet|paddle|chainer|tinygrad|mindspore|oneflow|jittor|dynet|megengine|autograd)\b",
-    re.M,
+    r"\n[ \t]*+(?:import|from) "
+    r"(?:mxnet|paddle|chainer|tinygrad|mindspore|oneflow|jittor|dynet|megengine|autograd)\b"
 )
 # PyTorch code may import these for their logs or data.
-_WITHOUT_BACKWARD = re.compile(r"^(?:import|from) (?:tensorflow|keras|jax|flax)\b", re.M)
-_TORCH = re.compile(r"^\s*(?:import|from) .*(?:torch|lightning)", re.M)
+_WITHOUT_BACKWARD = re.compile(r"\n(?:import|from) (?:tensorflow|keras|jax|flax)\b")
+_TORCH = re.compile(r"\n[ \t]*+(?:import|from) .*(?:torch|lightning)")
 
 
 class Position(NamedTuple):
@@ -45,19 +45,27 @@ class BackwardCall(NamedTuple):
 
 def aliases(text: str) -> set[str]:
     """The file's own names for `autograd.grad` and `autograd.backward`."""
-    return {a or b for a, b in _ALIAS.findall(text)} if "autograd" in text else set()
+    if "autograd" not in text:
+        return set()
+    ends = (each.start() for each in _UNCALLED.finditer(text))
+    assigned = (_ASSIGNED.fullmatch(text, text.rfind("\n", 0, end) + 1, end) for end in ends)
+    return {*_RENAMED.findall(text), *(each[1] for each in assigned if each)}
 
 
 def is_other_framework(text: str) -> bool:
-    is_other = _OTHER_FRAMEWORK.search(text) or (
-        "backward(" not in text and _WITHOUT_BACKWARD.search(text)
+    text = f"\n{text}"
+    if _TORCH.search(text):
+        return False
+    return bool(
+        _OTHER_FRAMEWORK.search(text)
+        or ("backward(" not in text and _WITHOUT_BACKWARD.search(text))
     )
-    return bool(is_other) and not _TORCH.search(text)
 
 
 def may_call_backward(text: str) -> bool:
     """Without parsing."""
-    names = [*_METHODS, "grad", *aliases(text)] if "autograd" in text else _METHODS
+    names = ["backward", "manual_backward"] if "backward(" in text else []
+    names += ["update_params", *(["grad", *aliases(text)] if "autograd" in text else ())]
     return any(calls(text, name) for name in names)
 
 
