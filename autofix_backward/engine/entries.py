@@ -13,10 +13,11 @@ from autofix_backward.syntax.backwards import is_other_framework, may_call_backw
 from autofix_backward.syntax.overwrites import suspect_classes
 from autofix_backward.syntax.scanning import calls
 
-_TRANSFORMERS = re.compile(r"^\s*(?:import|from) (?:transformers|trl)\b", re.M)
+_TRANSFORMERS = re.compile(r"^\s*(?:lazy )?(?:import|from) (?:transformers|trl)\b", re.M)
 _NEW_TRAINER = re.compile(r"^[^#>\n]*= *[\w.]*Trainer\(", re.M)
 _IMPORT = re.compile(
-    r"\n[ \t]*(?:from[ \t]+(\.*)([\w.]*)[ \t]+)?import\b[ \t]*(\([^)]*|(?:[^\n#;\\]|\\\r?\n)*)"
+    r"\n[ \t]*(?:lazy[ \t]+)?(?:from[ \t]+(\.*)([\w.]*)[ \t]+)?"
+    r"import\b[ \t]*(\([^)]*|(?:[^\n#;\\]|\\\r?\n)*)"
 )
 _NAME = re.compile(r"#.*|\bas\s+\w+|([\w.]+)")
 _RUNS_SOMETHING = re.compile(r"\n(?=\w)(?:if __name__|for |while |with |[\w.]++\()")

@@ -13,6 +13,7 @@ from autofix_backward.facts.scopes import Function, Package, Scope
 from autofix_backward.facts.values import NONE, Call, Const, Count, Stream, Value, boolean
 from autofix_backward.interpreter import access, arithmetic, branches, calls, loops, names, targets
 from autofix_backward.interpreter.machine import Machine
+from autofix_backward.syntax.names import bound_inside, is_target
 
 _Comprehension = ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp
 _OWN = frozenset((Function, Object, Package))  # A call of these may run the user's code.
@@ -151,10 +152,21 @@ def _list_comprehension(m: Machine, expression: ast.ListComp | ast.GeneratorExp)
 
     def emit() -> None:
         events = len(m.trace.events)
-        m.collect(result, m.evaluate(expression.elt), expression, len(m.trace.events) > events)
+        elements = _elements(m, expression.elt)
+        result.open = result.open or elements.open
+        for each in list(elements.items):
+            m.collect(result, each, expression, len(m.trace.events) > events)
 
-    result.open = not _produce(m, expression, first, emit)
+    result.open = not _produce(m, expression, first, emit) or result.open
     return result
+
+
+def _elements(m: Machine, element: ast.expr) -> Seq:
+    """`[*net.parameters() for net in nets]` adds several in each pass."""
+    value = m.evaluate(element)
+    return (
+        loops.items_of(m, value, element) if type(element) is ast.Starred else Seq("list", [value])
+    )
 
 
 def _dict_comprehension(m: Machine, expression: ast.DictComp) -> Value:
@@ -177,8 +189,16 @@ def _generator(m: Machine, expression: ast.GeneratorExp) -> Value:
         before = m.frame, m.scope, m.execution
         m.frame, m.scope = frame, scope
         m.execution = Execution(syntax, frame, m.execution, m.tick())
+        are_open: list[bool] = []
+
+        def emit() -> None:
+            elements = _elements(m, expression.elt)
+            are_open.append(elements.open)
+            for each in list(elements.items):
+                consume(each)
+
         try:
-            return _produce(m, expression, first, lambda: consume(m.evaluate(expression.elt)))
+            return _produce(m, expression, first, emit) and not any(are_open)
         finally:
             m.execution.end = m.tick()
             m.frame, m.scope, m.execution = before
@@ -188,7 +208,7 @@ def _generator(m: Machine, expression: ast.GeneratorExp) -> Value:
 
 def _formatted(m: Machine, expression: ast.JoinedStr) -> Value:
     parts = [
-        m.evaluate(part.value if isinstance(part, ast.FormattedValue) else part)
+        m.evaluate(part if isinstance(part, ast.Constant) else vars(part)["value"])
         for part in expression.values
     ]
     known = [str(part.value) for part in parts if isinstance(part, (Const, Count))]
@@ -271,7 +291,21 @@ def _add_iterable(m: Machine, call: Call, argument: ast.expr, target: Value) -> 
 
 
 def _other(m: Machine, expression: ast.expr) -> Value:
-    return m.unknown()
+    """Foreign syntax counts as a call of unread code that gets the variables which it names."""
+    own = bound_inside(expression)
+    variables = [x for x in ast.walk(expression) if isinstance(x, ast.Name) and x not in own]
+    errors = len(m.trace.other_errors)
+    given = [names.load(m, each) for each in variables if not is_target(each)]
+    del m.trace.other_errors[errors:]  # It may not read them all.
+    callee = m.library_state.setdefault(expression, calls.argument("unknown syntax"))
+    value = m.call(callee, Call(expression, given))
+    if type(statement := m.execution.syntax) is ast.Expr and statement.value is expression:
+        for_effect = Call(expression, given)
+        for_effect.discarded = True
+        m.call(callee, for_effect)
+    for each in filter(is_target, variables):
+        targets.assign(m, each, value)
+    return value
 
 
 EVALUATORS: dict[type, Callable[[Machine, Any], Value]] = {
@@ -295,6 +329,7 @@ EVALUATORS: dict[type, Callable[[Machine, Any], Value]] = {
     ast.DictComp: _dict_comprehension,
     ast.GeneratorExp: _generator,
     ast.JoinedStr: _formatted,
+    getattr(ast, "TemplateStr", ast.JoinedStr): _formatted,  # From Python 3.14.
     ast.Lambda: _lambda,
     ast.NamedExpr: _named,
     ast.Yield: _yield,

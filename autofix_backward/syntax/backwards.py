@@ -19,12 +19,12 @@ _UNCALLED = re.compile(r"autograd\.(?:grad|backward)\s*$", re.M)
 _ASSIGNED = re.compile(r"[ \t]*(\w+) = [\w.]*")
 _IMPORTED = re.compile(r"from [\w.]*autograd import (\([^)]*|.*)")
 _OTHER_FRAMEWORK = re.compile(
-    r"\n[ \t]*+(?:import|from) "
+    r"\n[ \t]*+(?:lazy )?(?:import|from) "
     r"(?:mxnet|paddle|chainer|tinygrad|mindspore|oneflow|jittor|dynet|megengine|autograd)\b"
 )
 # PyTorch code may import these for their logs or data.
-_WITHOUT_BACKWARD = re.compile(r"\n(?:import|from) (?:tensorflow|keras|jax|flax)\b")
-_TORCH = re.compile(r"\n[ \t]*+(?:import|from) .*(?:torch|lightning)")
+_WITHOUT_BACKWARD = re.compile(r"\n(?:lazy )?(?:import|from) (?:tensorflow|keras|jax|flax)\b")
+_TORCH = re.compile(r"\n[ \t]*+(?:lazy )?(?:import|from) .*(?:torch|lightning)")
 
 
 class Position(NamedTuple):
