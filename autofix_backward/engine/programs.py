@@ -83,7 +83,7 @@ class Programs:
 
     def _concerns_others(self, runs: Sequence[Run], found: Sequence[Diagnosis]) -> bool:
         """It trains or goes wrong in another file, whose callers another entry may ask for."""
-        is_whole = not any(run.trace.is_summarised for run in runs)
+        is_whole = all(run.trace.is_whole for run in runs)
         kept = runs if self._files.is_small and is_whole else ()
         trainers = (each.execution.source for run in kept for each in run.lifetimes.backwards)
         culprits = (each.where.source for each in found)

@@ -139,3 +139,14 @@ def holds_graph(value: Value) -> bool:
     if isinstance(value, Tensor):
         return value.node is not None
     return isinstance(value, Container) and any(each.node for each in tensors_in(value))
+
+
+def is_near_graph(value: Value, depth: int = 2) -> bool:
+    """It is or holds a graph, a weight, a layer or an optimizer, or what may be one."""
+    if isinstance(value, Unknown) and (value.is_layer or value.is_model or value.is_by_name):
+        return True
+    if isinstance(value, Tensor):
+        return bool(value.node or value.parameter or value.cuts or getattr(value, "weights", None))
+    if isinstance(value, Container):
+        return depth > 0 and any(is_near_graph(x, depth - 1) for x in value.entries().values())
+    return isinstance(value, Object) and bool(value.library)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import copy
 from collections.abc import Hashable, Mapping, Sequence
+from pathlib import Path
 
 from autofix_backward.facts.values import Value
 from autofix_backward.findings import KNOWN
@@ -36,7 +37,7 @@ class Import(Value):
 
     __slots__ = ("importer", "level", "member", "module")
 
-    def __init__(self, importer: Module, module: str, level: int, member: str | None) -> None:
+    def __init__(self, importer: Path, module: str, level: int, member: str | None) -> None:
         self.importer = importer
         self.module = module
         self.level = level
@@ -48,7 +49,7 @@ class Package(Import):
 
     __slots__ = ("read",)
 
-    def __init__(self, importer: Module, module: str, level: int) -> None:
+    def __init__(self, importer: Path, module: str, level: int) -> None:
         super().__init__(importer, module, level, None)
         self.read: Module | None = None
 

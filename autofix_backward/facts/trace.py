@@ -56,6 +56,12 @@ class Trace:
         self.repeated = 0  # Executions that did for one more part of a model what others had done.
         self.skipped = 0  # Executions that summaries stand for.
         self.is_summarised = False
+        self.waived: set[ast.AST] = set()  # The untaken blocks that get no path, by their start.
+
+    @property
+    def is_whole(self) -> bool:
+        """It has taken no shortcut."""
+        return not (self.is_summarised or self.waived)
 
     @property
     def size(self) -> int:

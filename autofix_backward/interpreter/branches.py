@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterator, Sequence
 
+from autofix_backward.facts.containers import Object, is_near_graph
 from autofix_backward.facts.graph import Tensor
 from autofix_backward.facts.scopes import Import, Scope
-from autofix_backward.facts.values import Const, Count, External
+from autofix_backward.facts.values import Const, Count, External, Value
 from autofix_backward.interpreter.choices import NO_PREFERENCE, BranchPreference, UntakenBranch
 from autofix_backward.interpreter.loops import BACKWARD_SKIPPED
 from autofix_backward.interpreter.machine import Machine
 from autofix_backward.interpreter.names import BUILTINS
-from autofix_backward.interpreter.outline import Fork, Side, Worth
+from autofix_backward.interpreter.outline import Dotted, Fork, Side, Worth
 from autofix_backward.syntax.calls import callee, last_name
 
 # Others, such as `KeyError` and `StopIteration`, are often caught.
@@ -78,27 +80,56 @@ def enters(m: Machine, test: ast.expr) -> bool:
         choices.preference = outer
 
 
+def _named(m: Machine, code: Sequence[ast.AST]) -> Iterator[tuple[Value | None, Dotted, bool]]:
+    """The variable that each dotted name begins with, and whether the whole is called."""
+    for name, is_called in m.outline.names(code).items():
+        scope: Scope | None = m.scope
+        while scope is not None and name[0] not in scope.variables:
+            scope = scope.parent
+        yield scope.variables[name[0]] if scope else None, name, is_called
+
+
+def _in_library(m: Machine, value: External | Import, name: Dotted, is_called: bool) -> str:
+    """Its full name, unless it can do nothing to a model."""
+    start = [value.name] if isinstance(value, External) else [value.module, value.member]
+    full = ".".join(filter(None, (*start, *name[1:])))
+    return "" if m.library.is_plain(full) or m.library.is_inert(full, is_called) else full
+
+
 def _may_matter(m: Machine, side: Side) -> bool:
     """Arithmetic on rewards and the choice of a title do not; what may touch a model does."""
     if side.worth is not Worth.SOMETHING:
         return bool(side.worth)
-    for name, is_called in m.outline.names(side).items():
-        scope: Scope | None = m.scope
-        while scope is not None and name not in scope.variables:
-            scope = scope.parent
-        value = scope.variables[name] if scope else None
+    for value, name, is_called in _named(m, side.code):
         if isinstance(value, (External, Import)):
-            if not m.library.is_plain(value.name if isinstance(value, External) else value.module):
+            if _in_library(m, value, name, is_called):
                 return True
         elif isinstance(value, Tensor):
-            if value.node or value.leaf or is_called or getattr(value, "weights", None):
+            if value.node or value.leaf or getattr(value, "weights", None):
+                return True
+            if is_called and not name[1:]:
                 return True
         elif value is None:
-            if name not in BUILTINS and is_called:
+            is_unread = is_called and not name[1:] and name[0] not in BUILTINS
+            if is_unread or name[0] in m.frame.module.deferred:
                 return True
         elif not isinstance(value, (Const, Count)):
             return True
     return False
+
+
+def _is_remote(m: Machine, code: Sequence[ast.AST]) -> bool:
+    for value, name, is_called in _named(m, code):
+        if isinstance(value, (External, Import)):
+            if m.library.knows(_in_library(m, value, name, is_called).partition(".")[0]):
+                return False
+        if value and is_near_graph(value):
+            return False
+        for attribute in name[1:]:
+            value = value.attributes.get(attribute) if isinstance(value, Object) else None
+            if value and is_near_graph(value):
+                return False
+    return True
 
 
 def _decide(m: Machine, test: ast.expr, fork: Fork) -> bool:
@@ -128,6 +159,11 @@ def _decide(m: Machine, test: ast.expr, fork: Fork) -> bool:
             outcomes[origin.key] = origin.outcome == origin.skips_backward
         alone = taken.worth == Worth.BACKWARD or skipped.leaves
         to_backward = skipped.worth == Worth.BACKWARD or (outcome and fork.skips_backward)
-        branch = UntakenBranch((key, not outcome), outcomes, alone, to_backward)
+        # What follows an exit is left out too.
+        function = m.frame.function.syntax if m.frame.function else None
+        code = [function] if taken.leaves and function else skipped.code
+        is_remote = m.shortcuts and code and not to_backward and _is_remote(m, code)
+        remote = (skipped.code or code) if is_remote else ()
+        branch = UntakenBranch((key, not outcome), outcomes, alone, to_backward, remote)
         choices.untaken.setdefault(branch.side, branch)
     return outcome

@@ -192,6 +192,7 @@ def _run(
     syntax = function.syntax
     m.trace.entered.add(syntax)
     m.active.append(syntax)
+    untaken = len(m.choices.untaken)
     try:
         if isinstance(syntax, ast.Lambda):
             execution = m.execution = Execution(syntax, frame, m.execution, m.tick())
@@ -204,6 +205,8 @@ def _run(
         else:
             jump = m.run(syntax.body)
         m.last_return = frame.returned_at
+        if m.shortcuts and len(m.choices.untaken) > untaken:
+            m.shortcuts.waive(m, frame.start, untaken, [frame.result or NONE, *call.values])
         return frame.result or (m.unknown() if jump or is_abstract(syntax.body) else NONE)
     finally:
         m.active.pop()

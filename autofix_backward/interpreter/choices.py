@@ -6,9 +6,10 @@ and moduli that are shrunk to fit the few passes that a loop gets.
 
 from __future__ import annotations
 
+import ast
 import math
 import operator
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -67,6 +68,7 @@ class UntakenBranch(NamedTuple):
     outcomes: dict[Key, bool]
     alone: bool  # It replaces a side with a backward, so it gets a run of its own.
     to_backward: bool
+    remote: Sequence[ast.AST] = ()  # Its code, if that names neither a model nor a graph.
 
 
 class Choices:

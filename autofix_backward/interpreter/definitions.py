@@ -12,10 +12,10 @@ from autofix_backward.interpreter import calls, contexts, names
 from autofix_backward.interpreter.machine import Machine
 from autofix_backward.syntax.calls import last_name
 from autofix_backward.syntax.scanning import Definition
+from autofix_backward.syntax.top_levels import ANNOUNCES
 
 _BINDINGS = ("staticmethod", "classmethod", "property", "cached_property")
 _REGISTERS = "regist"  # `@register("name")` puts a class where a look-up by name finds it.
-_ANNOUNCES = "__init_subclass__"
 _GRAD_WORDS = ("no_grad", "enable_grad", "inference_mode", "set_grad_enabled")
 
 
@@ -95,9 +95,9 @@ def define_class(m: Machine, statement: ast.ClassDef) -> None:
     cls.pending = statement, m.scope
     names.store(m, statement.name, cls, None)
     has_options = any(each.arg != "metaclass" for each in statement.keywords)
-    if has_options or (statement.bases and (m.is_eager or _ANNOUNCES in cls.module.source.text)):
+    if has_options or (statement.bases and (m.is_eager or ANNOUNCES in cls.module.source.text)):
         complete(m, cls)
-        if announce := cls.find(_ANNOUNCES, cls):
+        if announce := cls.find(ANNOUNCES, cls):
             given = {each.arg: m.evaluate(each.value) for each in statement.keywords if each.arg}
             m.call(announce, Call(statement, [cls], given))
     for decorator in statement.decorator_list:

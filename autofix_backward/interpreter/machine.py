@@ -58,11 +58,12 @@ class Guide(Protocol):
 
 
 class Shortcuts(Protocol):
-    """Skips calls that would only do again what they have done."""
+    """Skips calls that would only repeat themselves, and paths that are far from any graph."""
 
     excluded: set[ast.Call]
 
     def call(self, m: Machine, site: ast.Call, target: Value, call: Call) -> Value: ...
+    def waive(self, m: Machine, start: int, untaken: int, values: list[Value]) -> None: ...
 
 
 class Library(Protocol):
@@ -74,6 +75,7 @@ class Library(Protocol):
     def knows(self, package: str) -> bool: ...
     def is_fully_known(self, instance: Object) -> bool: ...
     def is_plain(self, name: str) -> bool: ...
+    def is_inert(self, name: str, is_called: bool) -> bool: ...
     def function(self, m: Machine, name: str, call: Call) -> Value: ...
     def method(self, m: Machine, receiver: Value, name: str, call: Call) -> Value: ...
     def invoke(self, m: Machine, callee: Object | Tensor, call: Call) -> Value: ...
@@ -131,6 +133,7 @@ class Machine(ABC):
         self.settled: dict[Hashable, frozenset[Hashable]] = {}
         self.too_long: set[FunctionSyntax] = set()
         self.first_parts: dict[FunctionSyntax, list[Value]] = {}  # Given in each one's first call.
+        self.newest_leaf = 0  # The time of its making.
         self._leaf_names: dict[Hashable, int] = {}
 
     @abstractmethod
@@ -168,6 +171,7 @@ class Machine(ABC):
     def new_leaf(self, model: Unknown | None = None) -> Leaf:
         name = model.name if model else self.key(self.execution.syntax)
         number = self._leaf_names[name] = self._leaf_names.get(name, 0) + 1
+        self.newest_leaf = self.tick()
         return Leaf((name, number), self.execution, model)
 
     def stored(

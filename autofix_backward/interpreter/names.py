@@ -6,6 +6,7 @@ import ast
 import builtins
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from autofix_backward.facts.containers import Object
 from autofix_backward.facts.executions import Frame, Syntax
@@ -13,7 +14,8 @@ from autofix_backward.facts.graph import COMPUTED, UNDEFINED, Unknown
 from autofix_backward.facts.scopes import Function, Import, Module, Package, Scope
 from autofix_backward.facts.values import Const, Count, External, Value
 from autofix_backward.interpreter.machine import Machine
-from autofix_backward.project.source import SourceError
+from autofix_backward.project.source import Source, SourceError
+from autofix_backward.syntax.top_levels import TopLevel
 
 BUILTINS = {name: External(name) for name in vars(builtins)}
 # What a fragment without imports means by these.
@@ -53,7 +55,9 @@ def load(m: Machine, expression: ast.Name) -> Value:
             return value
         scope = scope.parent
     module = m.frame.module
-    if name in BUILTINS and name not in module.deferred:
+    if name in module.deferred and exported(m, module, name, set()) and name in module.variables:
+        return load(m, expression)
+    if name in BUILTINS:
         return BUILTINS[name]
     value = exported(m, module, name, set())
     if value is None and name in _CONVENTIONS:
@@ -88,10 +92,26 @@ def store(m: Machine, name: str, value: Value, target: Syntax | None) -> None:
     scope.variables[name] = value
 
 
+def imported(path: Path, statement: ast.Import | ast.ImportFrom) -> Iterator[tuple[str, Import]]:
+    """Each variable that it sets."""
+    for alias in statement.names:
+        if isinstance(statement, ast.ImportFrom):
+            module = statement.module or ""
+            yield alias.asname or alias.name, Import(path, module, statement.level, alias.name)
+        else:
+            module = alias.name if alias.asname else alias.name.partition(".")[0]
+            yield alias.asname or module, Import(path, module, 0, None)
+
+
+def _imports(source: Source) -> dict[str, Import]:
+    statements = source.derived(TopLevel).imports
+    return dict(pair for each in statements for pair in imported(source.path, each))
+
+
 def resolve(m: Machine, reference: Import) -> Value:
     importer, name, level = reference.importer, reference.module, reference.level
     is_library = not level and m.library.knows(name.partition(".")[0])
-    if is_library or m.project.resolve(importer.source.path, name, level) is None:
+    if is_library or m.project.resolve(importer, name, level) is None:
         if level:
             return Unknown()
         if m.guide and not is_library and (seen := m.guide.package(m, name)):
@@ -112,7 +132,7 @@ def member(m: Machine, package: Package, name: str) -> Value:
     value = exported(m, module, name, set()) if module else None
     if value is None or isinstance(value, Unknown):
         inner = f"{package.module}.{name}" if package.module else name
-        if m.project.resolve(package.importer.source.path, inner, package.level):
+        if m.project.resolve(package.importer, inner, package.level):
             return Package(package.importer, inner, package.level)
     if value is None:
         value = Unknown()
@@ -124,7 +144,7 @@ def member(m: Machine, package: Package, name: str) -> Value:
 
 def module_of(m: Machine, package: Import) -> Module | None:
     """Runs a module's top level, the first time that something of it is used."""
-    path = m.project.resolve(package.importer.source.path, package.module, package.level)
+    path = m.project.resolve(package.importer, package.module, package.level)
     if path is None or path.suffix != ".py":
         return None
     if path not in m.modules and m.frame.depth < _MAX_IMPORT_DEPTH:
@@ -137,8 +157,15 @@ def module_of(m: Machine, package: Import) -> Module | None:
             return None
         module = m.modules[path] = Module(source)
         module.variables["__name__"] = Const(package.module)
+        if not m.is_eager:
+            top_level = source.derived(TopLevel)
+            body, module.deferred = top_level.eager, top_level.deferred
+            module.variables.update(source.derived(_imports))
+        start, untaken = m.tick(), len(m.choices.untaken)
         with entered(m, module, module):
             m.run(body)
+        if m.shortcuts and len(m.choices.untaken) > untaken:
+            m.shortcuts.waive(m, start, untaken, [])
     return m.modules.get(path)
 
 

@@ -22,6 +22,8 @@ from autofix_backward.syntax.scanning import (
     text_between,
 )
 
+Dotted = tuple[str, ...]
+
 
 class Worth(IntEnum):
     NOTHING = 0  # It only reports, or leaves.
@@ -103,7 +105,7 @@ class Outline:
         self._learnt: set[Source] = set()
         self.forks: dict[ast.If | ast.IfExp, Fork] = {}  # Those that a run has met.
         self._reports: dict[ast.stmt, list[ast.stmt]] = {}
-        self._names: dict[ast.AST, dict[str, bool]] = {}
+        self._names: dict[ast.AST, dict[Dotted, bool]] = {}
         self._assigned: dict[ast.AST, set[str]] = {}
         self._generators: dict[ast.AST, bool] = {}
 
@@ -161,11 +163,11 @@ class Outline:
             statement, (ast.Pass, ast.Break, ast.Continue, ast.Raise, ast.Assert, ast.If)
         )
 
-    def names(self, side: Side) -> dict[str, bool]:
-        """The names that it reads, and whether it calls them."""
-        if side.code[0] not in self._names:
-            self._names[side.code[0]] = _names_read(side.code)
-        return self._names[side.code[0]]
+    def names(self, code: Sequence[ast.AST]) -> dict[Dotted, bool]:
+        """The dotted names that it reads, and whether it calls them."""
+        if code[0] not in self._names:
+            self._names[code[0]] = _names_read(code)
+        return self._names[code[0]]
 
     def assigned(self, function: Definition | ast.Lambda) -> set[str]:
         if function not in self._assigned:
@@ -194,19 +196,27 @@ def _always_leaves(body: Sequence[ast.stmt]) -> bool:
     return bool(body) and isinstance(body[-1], (ast.Return, ast.Break, ast.Continue, ast.Raise))
 
 
-def _names_read(code: Sequence[ast.AST]) -> dict[str, bool]:
-    found: dict[str, bool] = {}
+def _names_read(code: Sequence[ast.AST]) -> dict[Dotted, bool]:
+    found: dict[Dotted, bool] = {}
     pending: list[object] = list(code)
     for node in pending:  # Three times as fast as `ast.walk`.
+        is_called = type(node) is ast.Call
+        if type(node) is ast.Call:
+            pending += (*node.args, *node.keywords)
+            node = node.func
+        attributes: Dotted = ()
+        while type(node) is ast.Attribute:
+            attributes, node = (node.attr, *attributes), node.value
         if type(node) is ast.Name:
             if type(node.ctx) is ast.Load:
-                found.setdefault(node.id, False)
+                name = node.id, *attributes
+                found[name] = is_called or found.get(name, False)
         elif type(node) is list:
             pending += node
-        elif isinstance(node, ast.AST):
+        elif type(node) is ast.Call:
+            pending.append(node)
+        elif isinstance(node, ast.AST) and type(node) is not ast.Constant:
             pending += [getattr(node, name) for name in node._fields]
-            if type(node) is ast.Call and type(node.func) is ast.Name:
-                found[node.func.id] = True
     return found
 
 

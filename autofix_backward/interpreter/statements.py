@@ -205,24 +205,18 @@ def _return(m: Machine, statement: ast.Return) -> Jump:
     return Jump.RETURN
 
 
-def _import(m: Machine, statement: ast.Import) -> None:
-    for alias in statement.names:
-        module = alias.name if alias.asname else alias.name.partition(".")[0]
-        m.scope.variables[alias.asname or module] = Import(m.frame.module, module, 0, None)
-        if m.is_eager:
-            names.run_import(m, Import(m.frame.module, alias.name, 0, None))
-
-
-def _import_from(m: Machine, statement: ast.ImportFrom) -> None:
-    importer, module = m.frame.module, statement.module or ""
-    for alias in statement.names:
-        reference = Import(importer, module, statement.level, alias.name)
-        if alias.name == "*":
+def _import(m: Machine, statement: ast.Import | ast.ImportFrom) -> None:
+    importer = m.frame.module
+    for alias, (name, reference) in zip(
+        statement.names, names.imported(importer.source.path, statement), strict=True
+    ):
+        if name == "*":
             importer.stars.append(reference)
         else:
-            m.scope.variables[alias.asname or alias.name] = reference
+            m.scope.variables[name] = reference
         if m.is_eager:
-            names.run_import(m, reference)
+            whole = Import(reference.importer, alias.name, 0, None)
+            names.run_import(m, reference if reference.member else whole)
 
 
 def _declare(m: Machine, statement: ast.Global | ast.Nonlocal) -> None:
@@ -259,7 +253,7 @@ EXECUTORS: dict[type, Callable[[Machine, Any], Jump | None]] = {
     ast.Continue: lambda m, statement: Jump.CONTINUE,
     ast.Raise: lambda m, statement: Jump.RAISE,
     ast.Import: _import,
-    ast.ImportFrom: _import_from,
+    ast.ImportFrom: _import,
     ast.Global: _declare,
     ast.Nonlocal: _declare,
     ast.FunctionDef: definitions.define_function,

@@ -27,6 +27,7 @@ from autofix_backward.libraries.python import containers, functions
 from autofix_backward.libraries.torch import (
     autograd,
     distributions,
+    dtypes,
     grad_modes,
     module_tree,
     modules,
@@ -52,6 +53,7 @@ _PLAIN_PACKAGES = sys.stdlib_module_names | frozenset(
 _NUMERIC_PACKAGES = frozenset("math statistics numpy scipy sklearn pandas matplotlib cv2".split())
 _ORDINARY = frozenset(filter(tensor_methods.is_ordinary, OPERATIONS)) - distributions.DIFFERENTIABLE
 _MODELLED = frozenset("torch lightning pytorch_lightning snntorch spikingjelly".split())
+_DEVICES = ("torch.device", "torch.cuda.", "torch.backends.", "torch.manual_seed")
 _NETWORKS = ("torchvision.models.", "timm.create_model", "torch.hub.load")
 _OTHER_FUNCTIONS: dict[str, Model] = {
     "__import__": lambda m, call: m.unknown(),
@@ -94,6 +96,13 @@ class Torch:
 
     def is_plain(self, name: str) -> bool:
         return name.partition(".")[0] in _PLAIN_PACKAGES
+
+    def is_inert(self, name: str, is_called: bool) -> bool:
+        """It only chooses a device or a type of number."""
+        last = name.rpartition(".")[2]
+        if last in dtypes.FLOATS or last in dtypes.INTEGERS:
+            return name.startswith("torch.") and not is_called
+        return name.startswith(_DEVICES) and ".amp" not in name
 
     def function(self, m: Machine, name: str, call: Call) -> Value:
         model = self._models.get(name)

@@ -124,4 +124,6 @@ def _other_blocks(execution: Execution) -> list[list[ast.stmt]]:
 
 
 def statements_run(paths: Sequence[Run]) -> set[ast.AST]:
-    return {each.syntax for run in paths for each in run.trace.executions}
+    """A waived block counts, so that it hides no suspicion which the full runs would bear out."""
+    ran: set[ast.AST] = {each.syntax for run in paths for each in run.trace.executions}
+    return ran.union(*(run.trace.waived for run in paths))

@@ -145,7 +145,7 @@ class Explorer:
 
     def in_full(self, runs: list[Run], block: Block | None = None) -> list[Run]:
         """The same program, with every call run."""
-        whole = [run for run in runs if not run.trace.is_summarised]
+        whole = [run for run in runs if run.trace.is_whole]
         return runs if whole == runs else self.paths(runs[0].start, whole, block)
 
     def paths(

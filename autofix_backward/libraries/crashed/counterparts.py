@@ -10,7 +10,7 @@ from autofix_backward.facts.containers import Container, Dict, Object, Seq
 from autofix_backward.facts.executions import Syntax
 from autofix_backward.facts.graph import Tensor, Unknown
 from autofix_backward.facts.observations import Observations, Seen
-from autofix_backward.facts.scopes import Class, Function, Module, Package, Scope
+from autofix_backward.facts.scopes import Class, Function, Package, Scope
 from autofix_backward.facts.values import Bound, Call, Const, External, Value
 from autofix_backward.interpreter import names
 from autofix_backward.interpreter.machine import Machine
@@ -33,10 +33,10 @@ def is_open(value: Value) -> bool:
 def package_at(m: Machine, path: Path) -> Package | None:
     """As its own `from . import` would name it."""
     try:
-        importer = Module(m.project.source(path))
+        m.project.source(path)
     except SourceError:
         return None
-    return Package(importer, "" if path.stem == "__init__" else path.stem, 1)
+    return Package(path, "" if path.stem == "__init__" else path.stem, 1)
 
 
 class Counterparts:

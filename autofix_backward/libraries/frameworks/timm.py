@@ -32,7 +32,7 @@ def _registered(m: Machine, name: str) -> Value | None:
 
 
 def _may_register(m: Machine, imported: Import) -> bool:
-    path = m.project.resolve(imported.importer.source.path, imported.module, imported.level)
+    path = m.project.resolve(imported.importer, imported.module, imported.level)
     with suppress(SourceError):
         if path and path.suffix == ".py":
             return path.stem == "__init__" or "@register_model" in m.project.source(path).text

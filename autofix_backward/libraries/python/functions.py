@@ -201,7 +201,7 @@ def _import_module(m: Machine, call: Call) -> Value:
     name = text_of(call.get(0, "name"))
     if not name or name.startswith("."):
         return access.by_name(m)
-    return names.resolve(m, Import(m.frame.module, name, 0, None))
+    return names.resolve(m, Import(m.frame.module.source.path, name, 0, None))
 
 
 FUNCTIONS: dict[str, Model] = {

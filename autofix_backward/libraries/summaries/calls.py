@@ -8,6 +8,7 @@ from collections.abc import Hashable
 
 from autofix_backward.facts.values import Call, Value
 from autofix_backward.interpreter.machine import Machine
+from autofix_backward.libraries.summaries import waivers
 from autofix_backward.libraries.summaries.arguments import Arguments
 from autofix_backward.libraries.summaries.summary import Start, Summary, work
 from autofix_backward.syntax.calls import last_name
@@ -25,6 +26,8 @@ class Summaries:
         self._failures: Counter[ast.Call] = Counter()
         self._unused: dict[tuple[ast.Call, Value], int] = {}
         self._summaries: dict[Hashable, list[Summary]] = {}
+
+    waive = staticmethod(waivers.waive)
 
     def call(self, m: Machine, site: ast.Call, target: Value, call: Call) -> Value:
         place = site, target

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import io
 import re
 import sys
 import warnings
@@ -13,7 +14,6 @@ from types import FrameType
 from autofix_backward.project.syntax import foreign
 
 _SPARE_FRAMES = 1000
-_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _PYTHON_2 = (
     r"""\s*(?:.*:\s*)?(?:print|exec)\s+[\w"'>]|\s*except\s[^(:]*,|\s*raise\s+[\w.]+\s*,"""
     r"""|[^"'#]*(?:<>|`|\b\d+L\b|\bur["'])"""
@@ -42,7 +42,7 @@ class ParseError(Exception):
 
 def split_lines(text: str) -> list[str]:
     """Splits where Python and editors do: `str.splitlines` also splits at a form feed."""
-    return _LINE.findall(text)
+    return io.StringIO(text, newline="").readlines()
 
 
 def parse(code: str) -> ast.Module:
