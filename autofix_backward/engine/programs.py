@@ -9,7 +9,6 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from autofix_backward.engine import probes
 from autofix_backward.engine.callers import Callers, Program, entry_of
 from autofix_backward.engine.entries import Reach
 from autofix_backward.engine.mentions import Defined
@@ -19,7 +18,6 @@ from autofix_backward.interpreter.blocks import Block
 from autofix_backward.interpreter.entry_points import MAIN, Start
 from autofix_backward.interpreter.outline import Outline
 from autofix_backward.libraries.alone import Alone
-from autofix_backward.libraries.crashed.library import Crashed
 from autofix_backward.libraries.dispatch import DIFFERENTIATING, Torch
 from autofix_backward.libraries.unread import REPORTING
 from autofix_backward.project.source import SourceError
@@ -95,11 +93,14 @@ class Programs:
         for each in self._outlined(path):
             with suppress(SourceError):
                 outline.learn(project.source(each))
-        library = Crashed(self._crash, self._tries_weak) if self._crash else Torch()
-        if self._alone:
-            library = Alone(self._alone)
-        source = project.source(path)
-        return Explorer(project, source, library, outline, self._tries_weak, not self._crash)
+        library = Alone(self._alone) if self._alone else Torch()
+        if self._crash:
+            from autofix_backward.libraries.crashed.library import Crashed
+
+            library = Crashed(self._crash, self._tries_weak)
+        return Explorer(
+            project, project.source(path), library, outline, self._tries_weak, not self._crash
+        )
 
     @cached_property
     def _reach(self) -> Reach:
@@ -167,6 +168,7 @@ class Programs:
 
     def probe(self, fixes: bool) -> Report:
         """What goes wrong when each class is trained by itself."""
+        from autofix_backward.engine import probes
         from autofix_backward.rules.diagnosis import by_mistake
 
         callers = self._callers_in(self._project)
