@@ -44,7 +44,7 @@ def _is_likely(diagnosis: Diagnosis, crash: Crash) -> bool:
         if crash.error == "freed" and all(each.retains for each in earlier):
             return False
         # A class's own backward calls share only the graphs that its inputs were lent.
-        if crash.probes and not (crash.reached or last.framework):
+        if crash.probes and is_of_a_class(diagnosis) and not (crash.reached or last.framework):
             return False
     assumed = {each.span for each in diagnosis.basis if each.kind is Kind.MAKES_GRAPH}
     return not any(
@@ -70,7 +70,14 @@ def _with_its_classes(diagnosis: Diagnosis) -> Diagnosis:
     return diagnosis._replace(basis=diagnosis.basis | taken)
 
 
+def is_of_a_class(diagnosis: Diagnosis) -> bool:
+    cls, function = diagnosis.run.start
+    return bool(cls and not function)
+
+
 def _probed(diagnosis: Diagnosis) -> Diagnosis:
+    if not is_of_a_class(diagnosis):
+        return _with_its_classes(as_guess(diagnosis))
     text = f"the loss that crashed comes through `{diagnosis.run.start[0]}` in each step"
     assumption = Assumption(Kind.CALLER, diagnosis.where.span, text)
     return _with_its_classes(diagnosis._replace(basis=diagnosis.basis | {assumption}))

@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from autofix_backward.engine import crashes
 from autofix_backward.engine.entries import imported_files, is_script
 from autofix_backward.facts.observations import Crash
 from autofix_backward.findings import Assumption, Finding, Kind, Report, Span
@@ -21,6 +22,8 @@ from autofix_backward.libraries.dispatch import DIFFERENTIATING
 from autofix_backward.libraries.unread import REPORTING
 from autofix_backward.project.source import SourceError
 from autofix_backward.project.workspace import Project
+from autofix_backward.queries.run import Explorer, Run
+from autofix_backward.rules.diagnosis import Diagnosis, by_mistake
 from autofix_backward.syntax.backwards import is_other_framework, may_call_backward
 from autofix_backward.syntax.keepers import FORWARDS
 from autofix_backward.syntax.scanning import calls_any, definitions, statements_in, text_between
@@ -32,6 +35,7 @@ _GETTER = re.compile(r"^[ \t]+def ([a-zA-Z]\w*)\(self\)", re.M)
 _TEST = re.compile(r"tests?$|test_|.*_test\.py$")
 _MOST_FILES = 200  # Of each round.
 _MOST_ALIKE = 2
+_MOST_TRAINERS = 8
 _MOST_SHOWN = 5
 
 
@@ -54,9 +58,12 @@ def rounds(
             near += [x for x in dict.fromkeys(imported_files(project, path)) if x not in near]
     others = [x for x in paths if x not in near and not _is_test(project, x)]
     others = [x for x in others if not is_other_framework(_text(project, x))]
+    trainers = [x for x in frames or others if may_call_backward(_text(project, x))]
+    trainers.sort(key=partial(is_script, project))  # Beside a library, scripts are its examples.
     search = Search(
         **vars(crash),
-        steps=_files_by_member(frames or others, partial(_steps, project)),
+        trainers=frozenset(trainers[:_MOST_TRAINERS]),
+        steps=_files_by_member(trainers, partial(_steps, project)),
         getters=_files_by_member([*near, *others], partial(_getters, project)),
     )
     if not frames:
@@ -65,7 +72,11 @@ def rounds(
         yield search, frames[: len(frames) > 1]  # It has lost the way to the code that crashed.
     names = _crashed_classes(project, crash)
     for files in (near, others):
-        tried = [path for path in files if _is_worth_trying(project, path, names)]
+        tried = [
+            path
+            for path in files
+            if path in search.trainers or _is_worth_trying(project, path, names)
+        ]
         yield replace(search, probes=True), tried[:_MOST_FILES]
 
 
@@ -94,8 +105,6 @@ def _files_by_member(
 
 def _steps(project: Project, path: Path) -> list[str]:
     source = project.source(path)
-    if not may_call_backward(source.text):
-        return []
     outline = Outline(DIFFERENTIATING, REPORTING)
     outline.learn(source)
     methods = (code for code, cls in definitions(source.tree.body) if cls)
@@ -107,19 +116,34 @@ def _getters(project: Project, path: Path) -> list[str]:
     return _GETTER.findall(text) if _HAS_WEIGHTS.search(text) else []
 
 
-def classes(project: Project, path: Path, crash: Crash, tries_weak: bool) -> Iterator[ast.ClassDef]:
-    """Those of a file that have a forward or may inherit a crashed method; or keep a value."""
+def programs(
+    project: Project, path: Path, explorer: Explorer, crash: Crash, tries_weak: bool
+) -> Iterator[list[Run]]:
+    """The classes that have a forward, may inherit a crashed method or keep a value; and steps."""
     source, crashed = project.source(path), _crashed_classes(project, crash)
     for cls in statements_in(source.tree.body, nested=False):
         if isinstance(cls, ast.ClassDef):
             methods = {method.name: method for method, _ in definitions([cls])}
-            if (
+            start, text = (cls.name, ""), text_between(source, cls, cls)
+            if tries_weak and ("training_step" in methods or state.keepers(source, methods)):
+                yield explorer.combined(start, text)
+            elif (
                 not methods.keys().isdisjoint(FORWARDS)
                 or (crashed and cls.bases)
-                or (tries_weak and state.keepers(source, methods))
-                or (tries_weak and _HAS_WEIGHTS.search(text_between(source, cls, cls)))
+                or (tries_weak and _HAS_WEIGHTS.search(text))
             ):
-                yield cls
+                yield explorer.paths(start)
+    if tries_weak and isinstance(crash, Search) and path in crash.trainers:
+        yield from explorer.under_options()
+
+
+def mistakes(found: Sequence[Diagnosis]) -> list[list[Diagnosis]]:
+    """On its default path a step has been run already, and with its real arguments."""
+    return [
+        group
+        for group in by_mistake(found)
+        if crashes.is_of_a_class(group[0]) or all(x.run is not x.paths[0] for x in group)
+    ]
 
 
 def suspects(

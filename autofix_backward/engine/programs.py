@@ -167,16 +167,16 @@ class Programs:
         return whole, found if whole is runs else self._diagnoses(whole)
 
     def probe(self, fixes: bool) -> Report:
-        """What goes wrong when each class is trained by itself."""
+        """What goes wrong when a class is trained by itself, or a step gets other options."""
         from autofix_backward.engine import probes
-        from autofix_backward.rules.diagnosis import by_mistake
 
         callers = self._callers_in(self._project)
         explorer = self._explorer(self._project, self._path)
         assert self._crash
-        classes = probes.classes(self._project, self._path, self._crash, self._tries_weak)
-        found = map(self._diagnoses, map(explorer.alone, classes))
-        mistakes = [group for each in found for group in by_mistake(each)]
+        programs = probes.programs(
+            self._project, self._path, explorer, self._crash, self._tries_weak
+        )
+        mistakes = [group for runs in programs for group in probes.mistakes(self._diagnoses(runs))]
         findings = self._findings(mistakes, callers, fixes)
         if not self._tries_weak:
             again = Programs(self._project, self._files, self._path, (), self._crash, True)

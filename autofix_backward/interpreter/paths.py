@@ -78,22 +78,25 @@ def explore(
 def combine(make: Callable[[Scenario], _Run], text: str, budget: int) -> list[_Run]:
     """The default path, and then one more test the other way at a time.
 
-    A test outside this text comes later, and last if an earlier path has met it too.
+    A test outside this text comes later, and last if an earlier path has met it too. Of the rest,
+    a side that no path has taken comes first: that leads down an `elif` chain.
     """
     runs: list[_Run] = []
-    pending: list[tuple[tuple[bool, bool], _Outcomes]] = [((False, False), {})]
+    pending: list[tuple[tuple[bool, bool], Hashable, _Outcomes]] = [((False, False), None, {})]
     queued: list[_Outcomes] = []
     sides: set[tuple[Key, bool]] = set()
+    taken: set[Hashable] = set()
     while pending and budget > 0 and len(runs) < _MOST_COMBINED:
-        pending.sort(key=lambda each: each[0])
-        _, outcomes = pending.pop(0)
+        pending.sort(key=lambda each: (each[0], each[1] in taken))
+        _, wanted, outcomes = pending.pop(0)
         runs.append(run := make(Scenario(outcomes)))
+        taken.update(run.choices.taken, [wanted])
         budget -= run.trace.cost
         for side, branch in run.choices.untaken.items():
             if (both := {**branch.outcomes, **outcomes}) not in queued:
                 is_foreign, is_known = side[0][1] not in text, side in sides
                 queued.append(both)
-                pending.append(((is_foreign and is_known, is_foreign and not outcomes), both))
+                pending.append(((is_foreign and is_known, is_foreign and not outcomes), side, both))
         sides.update(run.choices.untaken)
     return runs
 

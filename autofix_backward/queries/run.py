@@ -22,8 +22,7 @@ from autofix_backward.project.workspace import Project
 from autofix_backward.queries.coverage import Coverage, reached_in
 from autofix_backward.queries.history import History
 from autofix_backward.queries.lifetimes import Lifetimes
-from autofix_backward.syntax.keepers import is_keeper
-from autofix_backward.syntax.scanning import definitions, text_between
+from autofix_backward.syntax.backwards import backward_calls
 
 if TYPE_CHECKING:
     from autofix_backward.queries.premises import Premises
@@ -107,13 +106,20 @@ class Explorer:
             else:
                 self.left_out.append(start)
 
-    def alone(self, cls: ast.ClassDef) -> list[Run]:
-        """A cache or a state often takes several options to turn on."""
-        start = cls.name, ""
-        if not (self._tries_weak and any(is_keeper(x) for x, _ in definitions([cls]))):
-            return self.paths(start)
-        budget = _COMBINED_BUDGETS * self._entry_points.budget(start)
-        return combine(partial(self.run, start), text_between(self._source, cls, cls), budget)
+    def combined(self, start: Start, text: str) -> list[Run]:
+        """A mistake often takes several options to turn on. Those in the text come first."""
+        budget = self._entry_points.budget(start) * (1 if start == MAIN else _COMBINED_BUDGETS)
+        return combine(partial(self.run, start), text, budget)
+
+    def under_options(self) -> Iterator[list[Run]]:
+        """Each function that differentiates, apart from its callers in other files."""
+        source, entered = self._source, set[object]()
+        for start, functions in self._entry_points.others():
+            if start[1] and entered.isdisjoint(functions):
+                yield (runs := self.combined(start, source.code))
+                entered.update(*(run.trace.entered for run in runs))
+        if any(start_of(call) == MAIN for call in backward_calls(source)):
+            yield self.combined(MAIN, source.code)
 
     def last_resorts(self) -> Iterator[tuple[Block, list[Run], set[Syntax]]]:
         """Blocks around the calls that `programs` has missed, each with those that it reaches."""

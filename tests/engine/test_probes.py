@@ -456,3 +456,41 @@ def test_a_graph_that_is_retained_is_not_freed(tmp_path):
             second.backward()
         """
     assert guessed(tmp_path, {"layers.py": HEAD + textwrap.dedent(code)}) == []
+
+
+KINDS = """
+class Layer:
+    def __init__(self, options):
+        self.options, self.judge = options, nn.Linear(3, 3)
+
+    def judge_step(self, x):
+        self.verdict = self.judge(x.detach()).tanh()
+        self.verdict.sum().backward()
+
+    def step(self, x):
+        self.judge_step(x)
+        verdict = self.judge(x)
+        if self.options.clipped:
+            loss = verdict.clamp(0).sum()
+        elif self.options.kind == "plain":
+            loss = verdict.sum()
+        elif self.options.kind == "square":
+            loss = verdict.square().sum()
+        elif self.options.kind == "hinge":
+            loss = verdict.relu().sum()
+        elif self.options.kind == "relative":
+            loss = {}.mean()
+        else:
+            loss = verdict.abs().sum()
+        loss.backward()
+"""
+
+
+def test_a_step_is_tried_under_each_of_its_options(tmp_path):
+    driver = (
+        "import argparse, torch, layers\n"
+        "layers.Layer(argparse.Namespace(clipped=False, kind='relative')).step(torch.ones(3))"
+    )
+    assert crashing(tmp_path, KINDS.format("self.verdict"), driver) == ["self.verdict"]
+    assert not Inputs([tmp_path / "seen"]).analyse().result.findings
+    assert guessed(tmp_path / "right", {"layers.py": HEAD + KINDS.format("verdict")}) == []

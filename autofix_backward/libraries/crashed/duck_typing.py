@@ -41,6 +41,7 @@ _MOST_CLASSES = 4
 class Search(Crash):
     """A crash that no program explains, with the files in which each member is defined."""
 
+    trainers: frozenset[Path] = frozenset()  # Their steps are tried under other options.
     # The methods that lead to a backward; and those without arguments, beside weights.
     steps: Mapping[str, Sequence[Path]] = field(default_factory=dict, compare=False)
     getters: Mapping[str, Sequence[Path]] = field(default_factory=dict, compare=False)

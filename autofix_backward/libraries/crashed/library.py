@@ -107,5 +107,5 @@ class Crashed(Torch):
     def drive(self, m: Machine, instance: Object, site: Syntax) -> None:
         if self._crash.probes:
             probes.probe(m, instance, site, self._crash, self.tries_weak)
-        else:
+        if not self._crash.probes or (instance.cls and super().is_driven(instance.cls)):
             super().drive(m, instance, site)
