@@ -76,5 +76,4 @@ def _may_act(source: Source, statement: ast.stmt, own: set[str], announces: bool
                 return False  # A logger.
             if any(getattr(value, entries, None) for entries in ("args", "elts", "keys")):
                 return not called_names(text_between(source, value, value)) <= _CONTAINERS
-            return not isinstance(value, ast.Constant)
     return True

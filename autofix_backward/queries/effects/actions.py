@@ -6,6 +6,7 @@ import ast
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import takewhile
 from typing import NamedTuple
 
 from autofix_backward.facts.containers import Object, Super
@@ -60,6 +61,13 @@ class _Place(NamedTuple):
         return Action(does, self.time, self.execution, site, self.has_run, values, key)
 
 
+def _is_import(execution: Execution, since: int) -> bool:
+    """A module's top level runs here when it is first used. In a real run it has done so before."""
+    later = takewhile(lambda each: each.start > since, execution.outwards())
+    frames = ((each.frame, each.parent.frame) for each in later if each.parent)
+    return any(own is not outer and own.depth and not own.function for own, outer in frames)
+
+
 class Actions:
     def __init__(self, run: Run) -> None:
         self.run = run
@@ -75,7 +83,7 @@ class Actions:
 
     def between(self, since: int, until: int) -> list[Action]:
         if (since, until) not in self._known:
-            found = self._between(since, until)
+            found = (x for x in self._between(since, until) if not _is_import(x.execution, since))
             self._known[since, until] = sorted(found, key=lambda action: action.time)
         return self._known[since, until]
 
