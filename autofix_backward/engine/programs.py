@@ -130,6 +130,8 @@ class Programs:
                 runs, found = self._examined(explorer, runs)
             if runs[0].start == MAIN and not known and self._concerns_others(runs, found):
                 self._share(callers.know(runs))
+            elif not (found or known):
+                _release(runs)
             if found:
                 mistakes += self._mistakes(found, callers)
         for backward in (x for group in mistakes for x in group[0].backwards if not x.roots):
@@ -329,6 +331,11 @@ class Programs:
             else [()] * len(shown)
         )
         return [_finding(group[0], own) for group, own in zip(shown, repairs, strict=True)]
+
+
+def _release(runs: Iterable[Run]) -> None:
+    for run in runs:
+        run.trace.release()
 
 
 def _doubt(group: Sequence[Diagnosis]) -> tuple[bool, int]:

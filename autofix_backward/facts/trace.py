@@ -71,3 +71,15 @@ class Trace:
     def cost(self) -> int:
         """What budgets count. It grows with a model's code, and not with its depth or width."""
         return len(self.executions) + self.skipped - self.repeated
+
+    def release(self) -> None:
+        """Breaks most of its cycles. The collector would take ten times as long to free it."""
+        for frame in {each.frame for each in self.executions}:
+            frame.scope.variables.clear()
+            frame.scope.arguments.clear()
+            frame.returned_at = frame.result = frame.receiver = None
+        for computation in self.computations:
+            computation.result.computed = ()
+        for node in self.nodes:
+            node.operands, node.saved, node.parents = (), (), []
+        vars(self).clear()

@@ -92,8 +92,8 @@ class Explorer:
         for module in (module for run in known for module in run.modules):
             self._outline.learn(module.source)
         runs = self._covering(self._first_look(MAIN, known))
-        yield runs
         entered = set().union(*(run.trace.entered for run in runs))
+        yield runs
         left = self._entry_points.budget_for_others
         for start, functions in self._entry_points.others():
             if not entered.isdisjoint(functions):
