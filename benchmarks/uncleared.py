@@ -24,7 +24,7 @@ from autofix_backward.queries.order.timelines import Act, Action, Timeline, time
 from autofix_backward.queries.places import FileLine, Location, line_of
 from autofix_backward.syntax.backwards import is_other_framework
 from autofix_backward.syntax.calls import callee
-from autofix_backward.syntax.recursion import deep_recursion
+from autofix_backward.syntax.recursion import on_deep_stack
 from autofix_backward.syntax.scanning import statements_in
 from benchmarks.mutations import Subject, project_folder
 
@@ -65,10 +65,12 @@ class Needs:
         self._seen_from = cache(self._judge)
 
     def _judge(self, entry: Path) -> set[tuple[FileLine, bool]]:
+        def needs() -> set[tuple[FileLine, bool]]:
+            runs = (run for each in programs_in(self._subject.project, entry) for run in each)
+            return {x for run in runs for timeline in timelines(run) for x in _needs(timeline)}
+
         try:
-            with deep_recursion():
-                runs = (run for each in programs_in(self._subject.project, entry) for run in each)
-                return {x for run in runs for timeline in timelines(run) for x in _needs(timeline)}
+            return on_deep_stack(needs)
         except SourceError:
             return set()
 

@@ -11,7 +11,7 @@ from autofix_backward.findings import Report
 from autofix_backward.project.collector import collect_young
 from autofix_backward.project.source import SourceError
 from autofix_backward.rules import dispatch
-from autofix_backward.syntax.recursion import deep_recursion
+from autofix_backward.syntax.recursion import on_deep_stack
 
 if TYPE_CHECKING:
     from autofix_backward.engine.files import ProjectFiles
@@ -41,8 +41,8 @@ def analyse(
     tries_weak = crash is not None and not (crash.reached or crash.probes)
     programs = Programs(project, files, path, imported, crash, tries_weak, alone)
     try:
-        with deep_recursion():
-            report = programs.probe(fixes) if crash and crash.probes else programs.report(fixes)
+        work = programs.probe if crash and crash.probes else programs.report
+        report = on_deep_stack(lambda: work(fixes))
     except RecursionError:
         raise SourceError(path, "nested too deeply to be analysed") from None
     files.memo.trim()

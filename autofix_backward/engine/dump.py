@@ -13,7 +13,7 @@ from autofix_backward.libraries.unread import REPORTING
 from autofix_backward.project.source import SourceError
 from autofix_backward.project.workspace import Project
 from autofix_backward.queries.run import Explorer, Run
-from autofix_backward.syntax.recursion import deep_recursion
+from autofix_backward.syntax.recursion import on_deep_stack
 
 
 def programs_in(project: Project, path: Path) -> Iterator[list[Run]]:
@@ -34,7 +34,6 @@ if __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit("usage: python -m autofix_backward.engine.dump FILE")
     try:
-        with deep_recursion():
-            print(*dump_file(Path(sys.argv[1]).resolve()), sep="\n")
+        on_deep_stack(lambda: print(*dump_file(Path(sys.argv[1]).resolve()), sep="\n"))
     except SourceError as error:
         sys.exit(f"{error.path}: {error.message}")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 
 from autofix_backward.facts.graph import Tensor, Unknown
 from autofix_backward.facts.scopes import Class
@@ -103,8 +103,11 @@ def tensors_in(value: Value, time: int | None = None, depth: int = 4) -> Iterato
     if isinstance(value, Tensor):
         yield value
     elif isinstance(value, Container) and depth:
-        entries = value.entries() if time is None else value.entries_at(time)
-        for item in entries.values():
+        if type(value) is Seq and (time is None or not value.past):
+            items: Iterable[Value] = value.items.copy()
+        else:
+            items = (value.entries() if time is None else value.entries_at(time)).values()
+        for item in items:
             if isinstance(item, Tensor):
                 yield item
             elif type(item) is not Const:

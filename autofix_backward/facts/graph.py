@@ -12,6 +12,9 @@ from autofix_backward.facts.executions import Execution, Syntax
 from autofix_backward.facts.values import Value
 from autofix_backward.findings import KNOWN
 
+# Makes a named tuple of all its fields, in a third of its constructor's time.
+record = tuple.__new__
+
 
 class Storage:
     """The memory that a tensor shares with its views, with `detach()` and with `.data`."""
@@ -68,6 +71,7 @@ class Computation:
         operation: str,
         operands: Sequence[Tensor],
         result: Tensor,
+        grad_enabled: bool,
     ) -> None:
         self.time = time
         self.site = site
@@ -75,9 +79,12 @@ class Computation:
         self.operation = operation
         self.operands = operands
         self.result = result
-        self.grad_enabled = True
+        self.grad_enabled = grad_enabled
         # The operands that need a gradient, each with its graph at that time.
-        self.lost = [(x, x.node) for x in operands if x.node or (x.leaf and x.leaf.requires_grad)]
+        self.lost: list[tuple[Tensor, Node | None]] = []
+        for each in operands:
+            if each.node or (each.leaf and each.leaf.requires_grad):
+                self.lost.append((each, each.node))
         self.listed: Value | None = None  # The container that held the operands.
 
 

@@ -121,7 +121,7 @@ def evaluate_defaults(m: Machine, function: Function) -> dict[str, Value]:
 def _call_function(m: Machine, function: Function, call: Call) -> Value:
     if function.decorators:
         return call_value(m, m.decorated(function), call)
-    if not function.basis <= m.basis:
+    if function.basis and not function.basis <= m.basis:
         with m.assuming(function.basis):
             return _call_function(m, function, call)
     syntax = function.syntax

@@ -19,13 +19,9 @@ class Evaluator(Machine):
         return EVALUATORS[type(expression)](self, expression)
 
     def run(self, body: Sequence[ast.stmt]) -> Jump | None:
-        parent, frame, executions, tick = (
-            self.execution,
-            self.frame,
-            self.trace.executions,
-            self.tick,
-        )
-        if self.trace.cost > self.budget:
+        trace = self.trace
+        parent, frame, executions, tick = self.execution, self.frame, trace.executions, self.tick
+        if len(executions) + trace.skipped - trace.repeated > self.budget:  # Its cost.
             raise OutOfBudget
         for statement in body:
             execution = self.execution = Execution(statement, frame, parent, tick())

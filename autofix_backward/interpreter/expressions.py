@@ -30,7 +30,9 @@ def _attribute(m: Machine, expression: ast.Attribute) -> Value:
 
 
 def _subscript(m: Machine, expression: ast.Subscript) -> Value:
-    return access.item(m, m.evaluate(expression.value), m.evaluate(expression.slice), expression)
+    whole, index = expression.value, expression.slice
+    owner = EVALUATORS[type(whole)](m, whole)
+    return access.item(m, owner, EVALUATORS[type(index)](m, index), expression)
 
 
 def _slice(m: Machine, expression: ast.Slice) -> Value:
@@ -39,7 +41,8 @@ def _slice(m: Machine, expression: ast.Slice) -> Value:
 
 
 def _binary(m: Machine, expression: ast.BinOp) -> Value:
-    left, right = m.evaluate(expression.left), m.evaluate(expression.right)
+    first, second = expression.left, expression.right
+    left, right = EVALUATORS[type(first)](m, first), EVALUATORS[type(second)](m, second)
     return arithmetic.binary(m, expression.op, left, right, expression)
 
 
@@ -91,7 +94,7 @@ def _sequence(m: Machine, expression: ast.Tuple | ast.List | ast.Set) -> Value:
             result.items += spread.items
             result.open = result.open or spread.open
         else:
-            result.items.append(m.evaluate(element))
+            result.items.append(EVALUATORS[type(element)](m, element))
     return result
 
 
@@ -276,7 +279,9 @@ def _call(m: Machine, expression: ast.Call) -> Value:
     if type(target) in _OWN and m.pass_start and m.shortcuts:
         if expression not in m.shortcuts.excluded:
             return m.shortcuts.call(m, expression, target, call)
-    return m.call_at(expression, target, call)
+    if type(callee) is ast.Attribute:
+        return calls.call_method(m, target, callee.attr, call)
+    return calls.call_value(m, target, call)
 
 
 def _add_iterable(m: Machine, call: Call, argument: ast.expr, target: Value) -> None:

@@ -15,7 +15,7 @@ from autofix_backward.facts.containers import Container, Object, Seq
 from autofix_backward.facts.events import Load, OtherError, Store
 from autofix_backward.facts.executions import Execution, Frame, Syntax
 from autofix_backward.facts.gaps import Gap
-from autofix_backward.facts.graph import COMPUTED, Computation, Leaf, Tensor, Unknown
+from autofix_backward.facts.graph import COMPUTED, Computation, Leaf, Tensor, Unknown, record
 from autofix_backward.facts.scopes import Class, Function, FunctionSyntax, Module, Package, Scope
 from autofix_backward.facts.trace import Trace
 from autofix_backward.facts.values import Call, Value
@@ -185,16 +185,16 @@ class Machine(ABC):
         node = value.node if isinstance(value, Tensor) else None
         if self.pass_start and (node is not None or (old is not None and _reaches_weights(old))):
             self.marks.append(target)
-        self.trace.stores.append(
-            Store(self.tick(), self.execution, holder, key, value, node, target, old)
-        )
+        fields = self.tick(), self.execution, holder, key, value, node, target, old
+        self.trace.stores.append(record(Store, fields))
 
     def computed(
         self, value: Tensor, operation: str, operands: Sequence[Tensor], site: Syntax
     ) -> Computation:
         """The value comes from the operands, with no node."""
-        step = Computation(self.tick(), site, self.execution, operation, operands, value)
-        step.grad_enabled = self.grad_enabled
+        step = Computation(
+            self.tick(), site, self.execution, operation, operands, value, self.grad_enabled
+        )
         value.computed += (step,)
         self.trace.computations.append(step)
         return step
@@ -203,9 +203,8 @@ class Machine(ABC):
         if self.reads is not None and holder is not self.frame.scope:
             self.reads[holder, key] = value
         if value.node is not None if isinstance(value, Tensor) else isinstance(value, Container):
-            self.trace.loads.append(
-                Load(self.tick(), self.execution, holder, key, value, expression)
-            )
+            fields = self.tick(), self.execution, holder, key, value, expression
+            self.trace.loads.append(record(Load, fields))
 
     def collect(self, items: Seq, value: Value, site: Syntax, has_trained: bool) -> None:
         """Adds to a list that is being built. It is on record only if its making trains."""

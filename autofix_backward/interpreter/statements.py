@@ -19,15 +19,19 @@ from autofix_backward.interpreter import (
     names,
     targets,
 )
+from autofix_backward.interpreter.expressions import EVALUATORS
 from autofix_backward.interpreter.machine import Jump, Machine
+from autofix_backward.syntax.calls import last_name
 
 
 def _expression(m: Machine, statement: ast.Expr) -> None:
-    m.evaluate(statement.value)
+    expression = statement.value
+    EVALUATORS[type(expression)](m, expression)
 
 
 def _assign(m: Machine, statement: ast.Assign) -> None:
-    value = m.evaluate(statement.value)
+    expression = statement.value
+    value = EVALUATORS[type(expression)](m, expression)
     if type(value) is Const and m.pass_start and _counts(statement):
         value = _counted(value)
     for target in statement.targets:
@@ -40,7 +44,7 @@ def _counts(statement: ast.Assign) -> bool:
     return isinstance(value, ast.BinOp) and any(
         ast.unparse(part) == ast.unparse(target)
         for part in ast.walk(value)
-        if type(part) is type(target)
+        if type(part) is type(target) and last_name(part) == last_name(target)
     )
 
 
@@ -80,7 +84,8 @@ def _delete(m: Machine, statement: ast.Delete) -> None:
 
 
 def _if(m: Machine, statement: ast.If) -> Jump | None:
-    return m.run(statement.body if branches.choose(m, statement) else statement.orelse)
+    body = statement.body if branches.choose(m, statement) else statement.orelse
+    return m.run(body) if body else None
 
 
 class _Passes:

@@ -7,6 +7,7 @@ A rule's module has `diagnose(rule, program)`; or, if it reads a file's text and
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -45,8 +46,19 @@ def text_findings(project: Project, path: Path, fixes: bool) -> Iterator[Finding
 
 
 def _triggered(reads: str, fires: Callable[[Callable[..., object]], object]) -> list[Rule]:
-    triggers = import_module(f"autofix_backward.queries.triggers.{reads}")
-    return [x for x in RULES if x.reads == reads and fires(getattr(triggers, x.trigger))]
+    fired = {trigger for trigger in _triggers(reads) if fires(trigger)}
+    rules = (rule for trigger in fired for rule in _triggers(reads)[trigger])
+    return sorted(rules, key=RULES.index)
+
+
+@cache
+def _triggers(reads: str) -> dict[Callable[..., object], list[Rule]]:
+    module = import_module(f"autofix_backward.queries.triggers.{reads}")
+    found: dict[Callable[..., object], list[Rule]] = {}
+    for rule in RULES:
+        if rule.reads == reads:
+            found.setdefault(getattr(module, rule.trigger), []).append(rule)
+    return found
 
 
 def _module(rule: Rule) -> ModuleType:

@@ -28,7 +28,7 @@ class Arguments:
             return identity(value)
         if isinstance(value, Tensor) and not _is_fixed(value):
             return self._of_tensor(value, depth)
-        if isinstance(value, Seq | Dict) and depth:
+        if isinstance(value, (Seq, Dict)) and depth:
             self.containers.append(value)
             entries = [(key, self._shape(x, depth - 1)) for key, x in value.entries().items()]
             return getattr(value, "kind", ""), getattr(value, "cls", None), value.open, *entries

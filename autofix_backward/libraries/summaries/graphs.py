@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 
 from autofix_backward.facts.executions import Syntax
-from autofix_backward.facts.graph import LAYER, VIEW, Node, Saved, Storage, Tensor
+from autofix_backward.facts.graph import LAYER, VIEW, Node, Saved, Storage, Tensor, record
 from autofix_backward.interpreter.machine import Machine
 from autofix_backward.libraries.torch.nodes import derive, saved_now
 
@@ -67,6 +67,6 @@ def saved_again(saved: Sequence[Saved], successors: Mapping[Storage, Tensor]) ->
     return [
         saved_now(successors[storage], role, is_sure)
         if storage in successors
-        else Saved(storage, storage.version, role, parameter, may_copy, is_sure)
+        else record(Saved, (storage, storage.version, role, parameter, may_copy, is_sure))
         for storage, _, role, parameter, may_copy, is_sure in saved
     ]

@@ -69,7 +69,7 @@ class Snapshot:
                     self._leaves.append(value.leaf)
                 if isinstance(value, Unknown) and value.weights:
                     pending.append(value.weights)
-            elif isinstance(value, Seq | Dict):
+            elif isinstance(value, (Seq, Dict)):
                 self.containers.append(value)
                 pending += value.items if isinstance(value, Seq) else value.items.values()
             elif type(value) is Bound:
@@ -91,7 +91,7 @@ class Snapshot:
 
 def _is_lasting(holder: Value, own_scopes: Set[Scope]) -> bool:
     if not isinstance(holder, Scope):
-        return isinstance(holder, Class | Function | Package)
+        return isinstance(holder, (Class, Function, Package))
     scope: Scope | None = holder
     while scope is not None and scope not in own_scopes:
         scope = scope.parent
@@ -104,7 +104,7 @@ def _tables(holder: Value, key: Hashable) -> list[dict[Any, Value]]:
         return [holder.variables]
     if isinstance(holder, Object) and holder.cls and key not in holder.attributes:
         return _tables(holder.cls, key)
-    if isinstance(holder, Object | Function):
+    if isinstance(holder, (Object, Function)):
         return [holder.attributes]
     if isinstance(holder, Class):
         return [each.members for each in holder.lineage]

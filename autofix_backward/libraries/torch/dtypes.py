@@ -56,7 +56,7 @@ def integers(m: Machine) -> Tensor:
 
 def is_integer(m: Machine, value: Value | None) -> bool | None:
     """Of a tensor or a dtype. None where it cannot be told."""
-    if isinstance(value, Condition):  # A comparison.
+    if type(value) is Condition:  # A comparison.
         return None if value.is_plain else True
     if isinstance(value, Tensor):
         known = m.library_state.get((_KEY, value))
@@ -101,10 +101,12 @@ def of_new(m: Machine, name: str, call: Call) -> bool | None:
 
 
 def of_result(m: Machine, operation: str, operands: list[Tensor]) -> bool | None:
-    kinds = {is_integer(m, each) for each in operands}
-    if False in kinds:
-        return False
-    return True if kinds == {True} and operation in KEEP_INTEGERS else None
+    keeps = bool(operands) and operation in KEEP_INTEGERS
+    for each in operands:
+        if (kind := is_integer(m, each)) is False:
+            return False
+        keeps = keeps and bool(kind)
+    return keeps or None
 
 
 def note_unread(m: Machine, tensor: Tensor, call: Call) -> None:

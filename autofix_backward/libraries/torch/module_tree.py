@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from autofix_backward.facts.containers import Container, Object, Seq, identity
 from autofix_backward.facts.graph import Leaf, Tensor, Unknown, plain
@@ -15,10 +15,11 @@ def is_module(value: Value) -> bool:
     return type(value) is Object and "training" in value.attributes
 
 
-def members(module: Object) -> Iterator[tuple[str, Value]]:
-    yield from module.attributes.items()
-    if module.content is not None:
-        yield from ((str(key), value) for key, value in module.content.entries().items())
+def members(module: Object) -> Iterable[tuple[str, Value]]:
+    if module.content is None:
+        return module.attributes.items()
+    entries = module.content.entries()
+    return [*module.attributes.items(), *zip(map(str, entries), entries.values(), strict=True)]
 
 
 def submodules(module: Object, prefix: str = "") -> list[tuple[str, Object]]:
@@ -99,7 +100,7 @@ def set_trainable(m: Machine, model: Value, trainable: bool) -> None:
 def _note_unregistered(model: Object, registered: set[Leaf | None]) -> None:
     for _, module in submodules(model):
         for name, member in module.attributes.items() if module.cls else ():
-            if isinstance(member, Tensor | Container):
+            if isinstance(member, (Tensor, Container)):
                 for leaf in _held(member):
                     leaf.unregistered_in = None if leaf in registered else (module, name)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Collection, Iterable, Sequence
+from itertools import chain, repeat
 
 from autofix_backward.facts.containers import Container, tensors_in
 from autofix_backward.facts.executions import Syntax
@@ -17,6 +18,7 @@ from autofix_backward.facts.graph import (
     Saved,
     Tensor,
     Unknown,
+    record,
 )
 from autofix_backward.facts.values import Call, Value
 from autofix_backward.findings import Kind
@@ -40,14 +42,13 @@ def roles_of(call: Call) -> Roles:
     """Tensors that are given by keyword are taken to come in the order of the signature."""
     values = call.args
     if call.keywords:
-        values = values + [x for x in call.keywords.values() if isinstance(x, Tensor | Container)]
+        values = values + [x for x in call.keywords.values() if isinstance(x, (Tensor, Container))]
     roles: Roles = []
-    for position, value in enumerate(values):
-        role = POSITIONS[min(position, 63)]
+    for role, value in zip(chain(POSITIONS, repeat(POSITIONS[-1])), values, strict=False):
         if isinstance(value, Tensor):
             roles.append((role, value))
         elif isinstance(value, Container):
-            roles += [(role, each) for each in tensors_in(value)]
+            roles += zip(repeat(role), tensors_in(value))
     return roles
 
 
@@ -133,12 +134,11 @@ def save(node: Node, row: Row, roles: Roles, output: Tensor) -> None:
     node.saves = saves
     if wanted:
         # `.data` has a version of its own, which no write to its source moves.
-        node.saved = [
-            saved_now(each, role, wanted[role])
-            for role, each in (*roles, (OUTPUT, output))
-            if role in wanted
-            and not (each.is_data or (isinstance(each, Unknown) and each.is_plain))
-        ]
+        kept = node.saved = []
+        for role, each in (*roles, (OUTPUT, output)):
+            if role in wanted and not each.is_data:
+                if type(each) is Tensor or not (isinstance(each, Unknown) and each.is_plain):
+                    kept.append(saved_now(each, role, wanted[role]))
 
 
 def save_output(node: Node, output: Tensor) -> None:
@@ -152,4 +152,5 @@ def doubt(node: Node, roles: Collection[str]) -> None:
 
 def saved_now(tensor: Tensor, role: str, is_sure: bool) -> Saved:
     storage = tensor.storage or tensor.memory()
-    return Saved(storage, storage.version, role, tensor.parameter, tensor.may_copy, is_sure)
+    parameter = tensor.leaf or tensor.parameter
+    return record(Saved, (storage, storage.version, role, parameter, tensor.may_copy, is_sure))

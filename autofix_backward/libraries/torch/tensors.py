@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from operator import itemgetter
 
 from autofix_backward.facts.containers import Container, Seq, identity, tensors_in
 from autofix_backward.facts.events import Built, WriteKind
@@ -53,6 +54,7 @@ DROPOUTS = ("Dropout", "Dropout1d", "Dropout2d", "Dropout3d")
 # Quicker to read than from the enum.
 _READS, _CUTS, _SAME = Effect.READS, Effect.CUTS, Effect.SAME
 _VIEW, _PARTS, _RANKS = Effect.VIEW, Effect.PARTS, Effect.RANKS
+_TENSOR = itemgetter(1)
 _ROWS = {**ROWS, "bits": Row("CUTS"), "floordiv": Row("CUTS")}
 _VARIED = frozenset(name.partition(":")[0] for name in ROWS if ":" in name)
 _MAY_AVERAGE = ("adaptive_avg", "AdaptiveAvg")  # To one element, it is a mean and saves nothing.
@@ -166,7 +168,8 @@ def drops_nothing(rate: Value | None, training: Value) -> bool:
 def compute(m: Machine, site: Syntax, operation: str, row: Row, roles: Roles) -> Tensor:
     """The result of an operation that has a row."""
     constants = row.constants
-    operands = [each for role, each in roles if role not in constants]
+    used = [each for each in roles if each[0] not in constants] if constants else roles
+    operands = list(map(_TENSOR, used))
     value = result(m, site, operation, operands, row.saves)
     if row.effect is _VIEW or row.effect is _PARTS:
         if operands:
@@ -410,7 +413,7 @@ def _is_basic_index(index: Value) -> bool:
     """A number or a slice, which gives a view."""
     if isinstance(index, Unknown):
         return index.origin is NUMBER or index.term == "size"
-    return isinstance(index, Const | Count) or getattr(index, "kind", "") == "slice"
+    return isinstance(index, (Const, Count)) or getattr(index, "kind", "") == "slice"
 
 
 def _restarted(m: Machine, how: str, call: Call) -> Tensor:

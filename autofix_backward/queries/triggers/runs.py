@@ -24,11 +24,12 @@ def growing_stores(run: Run) -> list[list[Store]]:
     """The stores that add a graph to a container, or to a value that no backward reaches."""
     lifetimes = run.lifetimes
     series: dict[Hashable, list[Store]] = {}
-    for store in run.trace.stores:
+    real = lifetimes.real
+    for store in run.trace.stores if real else ():
         if isinstance(store.holder, Container):
-            if any(each.node in lifetimes.real for each in tensors_in(store.value, store.time)):
+            if any(each.node in real for each in tensors_in(store.value, store.time)):
                 series.setdefault((store.holder, store.target), []).append(store)
-        if store.node in lifetimes.real and store.node not in lifetimes.reached_by:
+        if store.node in real and store.node not in lifetimes.reached_by:
             series.setdefault((store.holder, store.key, store.target), []).append(store)
     # A total that moves on from one record or call to the next: `report = report + other`.
     for first, *others in list(series.values()):
@@ -181,8 +182,8 @@ def adds_a_cut_value(run: Run) -> bool:
 def has_weights_left_out(run: Run) -> bool:
     """A backward reaches some that no optimizer is given."""
     held = {each.leaf for group in run.trace.parameter_groups for each, _ in group.tensors}
-    reached = (leaf for node in run.lifetimes.reached_by for leaf in node.leaves)
-    return bool(run.trace.parameter_groups) and any(x.is_known and x not in held for x in reached)
+    reached = chain.from_iterable(map(attrgetter("leaves"), run.lifetimes.reached_by))
+    return bool(run.trace.parameter_groups) and any(x.is_known for x in {*reached} - held)
 
 
 def may_have_a_non_leaf(run: Run) -> bool:

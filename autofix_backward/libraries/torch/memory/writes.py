@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 
+from autofix_backward.facts import graph
 from autofix_backward.facts.events import Built, Update, Write, WriteKind
 from autofix_backward.facts.executions import Syntax
 from autofix_backward.facts.graph import OUTPUT, Leaf, Node, Tensor
@@ -13,6 +14,8 @@ from autofix_backward.interpreter.machine import Machine
 from autofix_backward.libraries.torch import dtypes, nodes
 from autofix_backward.libraries.torch.memory import cuts, gradients
 from autofix_backward.libraries.torch.operations import ROWS
+
+_UPDATE = (False, *Write._field_defaults.values())  # Its fields from `grad_enabled` on.
 
 
 def record(
@@ -50,11 +53,12 @@ def update(
     """Torch changes the weights, with gradients off."""
     time, kind = m.tick(), WriteKind.STEP if optimizer else WriteKind.LOAD
     m.trace.events.append(Update(time, site, m.execution, leaves, optimizer, bumps_version))
+    writes, when = m.trace.writes, (time, site, m.execution, kind)
     for leaf in leaves or ():
         storage = leaf.storage
         storage.version += bumps_version
         version = storage.version if bumps_version else None
-        m.trace.writes.append(Write(time, site, m.execution, kind, storage, version, False))
+        writes.append(graph.record(Write, (*when, storage, version, *_UPDATE)))
 
 
 def mutate(

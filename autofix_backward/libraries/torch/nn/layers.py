@@ -127,7 +127,7 @@ def _weights(module: Object, row: Row) -> list[tuple[str, Tensor]]:
 
 
 def _with_weights(m: Machine, module: Object, row: Row, call: Call, roles: nodes.Roles) -> Value:
-    operands = [each for _, each in roles]
+    operands = list(dict(roles).values())
     if "max_norm" in module.attributes:  # The rows that are looked up are rescaled first.
         enabled, m.grad_enabled = m.grad_enabled, False
         writes.record(m, operands[-1], call.site, WriteKind.INPLACE)
@@ -135,8 +135,12 @@ def _with_weights(m: Machine, module: Object, row: Row, call: Call, roles: nodes
     output = Tensor(nodes.derive(m, call.site, LAYER, operands, True))
     if output.node:
         nodes.save(output.node, row, roles, output)
-        for name in _COPYING.keys() & module.attributes.keys():
-            if identity(module.attributes[name]) not in (False, "zeros", "valid"):
+        for name in _COPYING:
+            if name in module.attributes and identity(module.attributes[name]) not in (
+                False,
+                "zeros",
+                "valid",
+            ):
                 nodes.doubt(output.node, list(_COPYING[name]))
     else:
         cuts.inherit(m, output, LAYER, operands, call.site)
