@@ -99,8 +99,8 @@ class Rule:
     severity: Severity  # The most that a finding of it can have.
     summary: str
     family: str  # The folder of its module, its page and its tests.
-    trigger: str  # A function of `queries/triggers/<reads>.py`.
-    reads: Literal["runs", "text"] = "runs"
+    trigger: str  # A function of `queries/triggers/<reads>.py`. Comments are judged by the checker.
+    reads: Literal["runs", "text", "comments"] = "runs"
 
     @property
     def page(self) -> str:
@@ -122,6 +122,8 @@ class Finding:
     advice: str | None = None  # What to do by hand where there is no fix.
     assumes: tuple[Assumption, ...] = ()
     raises: bool = True  # False where the program runs, and only learns or keeps the wrong thing.
+    involves_named: bool = False  # In an importer: a named file makes or hands on its graph.
+    suppressed_by: str | None = None  # `noqa`, or a setting. Only a crash brings it to light.
     id: str = ""  # While fixes are applied: the one that it had before the first of them.
 
     @property

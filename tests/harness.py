@@ -165,11 +165,11 @@ class Setting:
 
 
 @contextmanager
-def checked(files, *, fixes=True):
+def checked(files, *, fixes=True, **flags):
     """A project of these files, which has been checked without an error."""
     with tempfile.TemporaryDirectory() as folder:
         root = write_tree(Path(folder).resolve(), files)
-        project, settings = Project(root), Settings(root)
+        project, settings = Project(root), Settings(root, **flags)
         checker = Checker(settings, fixes=fixes, jobs=1)
         result = checker.check(project, discover([root], settings))
         assert not result.errors

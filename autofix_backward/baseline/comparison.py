@@ -11,6 +11,7 @@ from pathlib import Path
 
 from autofix_backward.baseline.matching import Located, Outlines, accounted_for
 from autofix_backward.baseline.revision import Revision
+from autofix_backward.catalogue import UNUSED_NOQA
 from autofix_backward.engine.check import Checker, Result
 from autofix_backward.engine.files import ProjectFiles
 from autofix_backward.findings import FileError, Finding, Report
@@ -164,12 +165,13 @@ class _Comparison:
     def _analyse(self, tree: _OldTree, root: Path, paths: set[Path]) -> None:
         copies = sorted(filter(os.path.exists, set(map(tree.copy_of, paths)) - tree.reports.keys()))
         project = Project(tree.copy_of(root))
-        settings = Settings(project.root, select=["ALL"])
+        settings = Settings(project.root, select=["ALL", UNUSED_NOQA.code])
         checker = replace(self._checker, settings=settings, fixes=False)
         result = checker.check(project, Files(tuple(copies)))
         tree.reports |= result.reports
         # Together, as one program may overrule what another's modules show by themselves.
-        result = checker.recheck(project, replace(result, reports=tree.reports), ())
+        files = Files(tuple(sorted({*copies, *tree.reports})), frozenset({project.root}))
+        result = checker.recheck(project, replace(result, files=files, reports=tree.reports), ())
         self._then |= _by_place(Outlines(project, tree.original).locate(_mistakes(project, result)))
         for error in (*result.errors, *result.warnings):
             self._unread[tree.original(error.path)] = error.message

@@ -14,6 +14,15 @@ def _order(code: str, name: str, summary: str, trigger: str) -> Rule:
     return Rule(code, name, "warning", summary, "order", trigger)
 
 
+UNUSED_NOQA = Rule(
+    "AB901",
+    "unused-noqa",
+    "warning",
+    "A `# noqa` comment suppresses nothing. Off unless it is named.",
+    family="comments",
+    trigger="",
+    reads="comments",
+)
 RULES = (
     _reuse("AB001", "accumulated-loss", "A sum or a list of losses grows across backward calls."),
     _reuse(
@@ -216,4 +225,5 @@ RULES = (
         "untrained",
         "has_weights_left_out",
     ),
+    UNUSED_NOQA,
 )

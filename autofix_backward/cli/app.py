@@ -55,6 +55,7 @@ def check(
     new_since: options.NewSince = None,
     exit_zero: options.ExitZero = False,
     select: options.Select = None,
+    extend_select: options.ExtendSelect = None,
     ignore: options.Ignore = None,
     exclude: options.Exclude = None,
     per_file_ignores: options.PerFileIgnores = None,
@@ -82,7 +83,7 @@ def check(
     from autofix_backward.cli.outcome import Reporting
 
     inputs = Inputs(
-        paths or (), select, ignore, exclude, per_file_ignores, jobs,
+        paths or (), select, extend_select, ignore, exclude, per_file_ignores, jobs,
         traceback, new_since, stdin_filename,
     )  # fmt: skip
     reporting = Reporting(output_format, output, verbose, exit_zero)
@@ -116,6 +117,7 @@ def apply(
     new_since: options.NewSince = None,
     exit_zero: options.ExitZero = False,
     select: options.Select = None,
+    extend_select: options.ExtendSelect = None,
     ignore: options.Ignore = None,
     exclude: options.Exclude = None,
     per_file_ignores: options.PerFileIgnores = None,
@@ -148,8 +150,9 @@ def apply(
         raise Failure("--verify needs a command, such as 'python train.py'")
     verifier = VerifyCommand(verify, verify_timeout) if verify else None
     inputs = Inputs(
-        paths or (), select, ignore, exclude, per_file_ignores, jobs, traceback, new_since
-    )
+        paths or (), select, extend_select, ignore, exclude, per_file_ignores, jobs,
+        traceback, new_since,
+    )  # fmt: skip
     consent = command.Consent(yes, unsafe_fixes, dry_run, verifier=verifier, only=only or ())
     reporting = Reporting(output_format, output, verbose, exit_zero)
     raise typer.Exit(command.apply(inputs, consent, reporting))

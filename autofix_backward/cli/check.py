@@ -6,6 +6,7 @@ import shlex
 import sys
 from itertools import groupby
 
+from autofix_backward.catalogue import UNUSED_NOQA
 from autofix_backward.cli.inputs import Inputs
 from autofix_backward.cli.outcome import Reporting, conclude, fix_counts
 from autofix_backward.cli.terminal import Exit, Terminal
@@ -42,6 +43,7 @@ def _how_to_apply(inputs: Inputs) -> str:
         "--traceback": [inputs.traceback] if inputs.traceback else None,
         "--new-since": [inputs.new_since] if inputs.new_since else None,
         "--select": inputs.select,
+        "--extend-select": inputs.extend_select,
         "--ignore": inputs.ignore,
         "--exclude": inputs.exclude,
         "--per-file-ignores": inputs.per_file_ignores,
@@ -56,13 +58,17 @@ def _how_to_apply(inputs: Inputs) -> str:
 
 
 def add_noqa(inputs: Inputs, reporting: Reporting) -> Exit:
+    from autofix_backward.project import ruff
     from autofix_backward.project.interrupts import held_back_as_ctrl_c
     from autofix_backward.project.writing import write
 
     analysis = inputs.analyse(fixes=False)
+    findings = [
+        x for x in analysis.result.findings if x.rule != UNUSED_NOQA and not x.suppressed_by
+    ]
     errors, added, written, interrupted = [], 0, [], False
     try:
-        for path, found in groupby(analysis.result.findings, key=lambda each: each.span.path):
+        for path, found in groupby(findings, key=lambda each: each.span.path):
             source = analysis.project.source(path)
             edits = suppressions(source, found)
             if not analysis.project.contains(path) and path not in analysis.result.files.paths:
@@ -84,4 +90,7 @@ def add_noqa(inputs: Inputs, reporting: Reporting) -> Exit:
         verdict += f" before the interruption, in {names}"
     stdout = Terminal(sys.stdout)
     trouble = conclude(analysis, stdout, verdict, verbose=reporting.verbose, errors=errors)
+    for path, step in dict(filter(None, map(ruff.advice, written))).items():
+        name = Places(analysis.project).name(path)
+        stdout.help(f"`ruff check --fix` may delete these comments: in {name}, {step}")
     return Exit.INTERRUPTED if interrupted else reporting.exit_code(analysis, (), trouble=trouble)

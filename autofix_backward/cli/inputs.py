@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from autofix_backward.catalogue import RULES
 from autofix_backward.cli.terminal import Failure, Terminal, has_keyboard, progress_bar, read_input
 from autofix_backward.engine.check import Checker, Result
 from autofix_backward.facts.observations import Crash, TorchError
-from autofix_backward.findings import FileError, Finding
+from autofix_backward.findings import FileError, Finding, Rule
 from autofix_backward.project.collector import relaxed_collector
 from autofix_backward.project.discovery import Files, discover
 from autofix_backward.project.layout import absolute, find_root
@@ -32,7 +33,6 @@ class InitialCheck:
     project: Project
     result: Result
     advice: str | None = None  # On a crash, for the case that no finding explains it.
-    error: TorchError | None = None  # That crash's.
     old: Sequence[Finding] | None = None  # Under `--new-since`, those that `result` leaves out.
 
     @property
@@ -58,21 +58,15 @@ class InitialCheck:
     @property
     def _causes(self) -> list[Finding]:
         """Where the crash has no frames here, all findings are shown, but not all can cause it."""
-        return [
-            each
-            for each in self.result.findings
-            if self.checker.crash
-            or (
-                each.rule.severity == "error"
-                and (self.error != "freed" or each.rule.family == "reuse")
-            )
-        ]
+        checker = self.checker
+        return [x for x in self.result.findings if checker.crash or x.rule in checker.suspected]
 
 
 @dataclass(frozen=True)
 class Inputs:
     paths: Sequence[Path]
     select: Sequence[str] | None = None
+    extend_select: Sequence[str] | None = None
     ignore: Sequence[str] | None = None
     exclude: Sequence[str] | None = None
     per_file_ignores: Sequence[str] | None = None
@@ -89,6 +83,7 @@ class Inputs:
         settings = Settings(
             project.root,
             select=self.select or (),
+            extend_select=self.extend_select or (),
             ignore=self.ignore or (),
             exclude=self.exclude or (),
             per_file_ignores=self.per_file_ignores or (),
@@ -102,10 +97,10 @@ class Inputs:
         )
         with progress_bar() as progress, relaxed_collector():
             located = crash if crash and crash.reached else None
-            error = crash.error if crash else None
-            checker = Checker(settings, fixes, located, self.jobs, progress)
+            suspected = _able_to_raise(crash.error) if crash and not located else frozenset()
+            checker = Checker(settings, fixes, located, self.jobs, progress, suspected)
             if self.new_since is None:
-                check = InitialCheck(checker, project, checker.check(project, files), advice, error)
+                check = InitialCheck(checker, project, checker.check(project, files), advice)
             else:
                 check = _check_since(self.new_since, checker, project, files)
             if crash and (check.is_unexplained or check.is_guessed):
@@ -129,6 +124,11 @@ class Inputs:
         return [self.stdin_filename]
 
 
+def _able_to_raise(error: TorchError) -> frozenset[Rule]:
+    crashing = (rule for rule in RULES if rule.severity == "error")
+    return frozenset(rule for rule in crashing if error != "freed" or rule.family == "reuse")
+
+
 def _check_since(name: str, checker: Checker, project: Project, files: Files) -> InitialCheck:
     from autofix_backward.baseline.comparison import check_since
     from autofix_backward.baseline.revision import Revision, RevisionError
@@ -145,7 +145,8 @@ def _from_stdin(project: Project, path: Path) -> tuple[Project, Files]:
         source = decode_source(path, read_input())
     except SourceError as error:
         return project, Files((), errors=(FileError(path, error.message),))
-    return project.with_sources([source]), Files((path,), frozenset({path}))
+    named = frozenset({path})
+    return project.with_sources([source]), Files((path,), named, followed=named)
 
 
 def _read_crash(log: Path, project: Project, files: Files) -> tuple[Crash, str]:

@@ -30,6 +30,12 @@ Select = Annotated[
     list[str] | None,
     typer.Option("--select", metavar="RULES", help="Report only these rules, as in AB001,AB002."),
 ]
+ExtendSelect = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--extend-select", metavar="RULES", help="Also report these, as AB901 for an unused noqa."
+    ),
+]
 Ignore = Annotated[
     list[str] | None, typer.Option("--ignore", metavar="RULES", help="Do not report these rules.")
 ]

@@ -86,7 +86,8 @@ def conclude(
         f" {count(len({error.path for error in errors}), 'file')} had an error." if errors else ""
     )
     old = f" Not shown: {count(len(analysis.old), 'old finding')}." if analysis.old else ""
-    terminal.say(f"Analysed {count(files, 'file')} and {calls}: {verdict}.{old}{failed}")
+    also = f", {count(len(result.importers), 'importer')}" if result.importers else ""
+    terminal.say(f"Analysed {count(files, 'file')}{also} and {calls}: {verdict}.{old}{failed}")
     if result.cut_short and not verbose:
         stderr.warn(
             f"the analysis ran out of its budget in {count(len(result.cut_short), 'place')}, "

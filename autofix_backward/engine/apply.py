@@ -75,7 +75,8 @@ class Repairs:
     ) -> Repairs:
         pending = result.findings
         # A crash is evidence about the code as it was, so it must not seed a later analysis.
-        plain = replace(checker, crash=None, progress=None)
+        suspected = checker.suspected | {each.rule for each in pending if each.suppressed_by}
+        plain = replace(checker, crash=None, progress=None, suspected=suspected)
         if checker.crash:
             result = plain.check(project, result.files)
             related = {finding.span for finding in pending}

@@ -70,6 +70,7 @@ class ProjectFiles:
         self._project = project.recording(set())
         self._settings = settings
         self._named = files.named
+        self._followed = files.followed
         self._listed = frozenset(files.paths)
         self._importers: dict[Path, list[Path]] = {}
         self._users: dict[str, _Users] = {}
@@ -87,13 +88,17 @@ class ProjectFiles:
         """A file that is named is checked. It is still not written, as a hook names any file."""
         return path in self._listed or not self.is_excluded(path)
 
-    def is_outside(self, path: Path) -> bool:
+    def reasons_for(self, entry: Path) -> frozenset[Path]:
+        """The named files, if it is only for their sake that this entry is analysed."""
+        return frozenset() if entry in self._listed else self._followed
+
+    def _is_outside(self, path: Path) -> bool:
         return not self._project.contains(path) and not any(
             real(path).is_relative_to(real(named)) for named in self._named
         )
 
     def may_write(self, path: Path) -> bool:
-        return not (self.is_excluded(path) or self.is_outside(path))
+        return not (self.is_excluded(path) or self._is_outside(path))
 
     def text(self, path: Path) -> str:
         return self._texts.get(path, "")

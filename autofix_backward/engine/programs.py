@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from itertools import chain
 from pathlib import Path
@@ -224,7 +225,7 @@ class Programs:
             found = are_about_calls(chain(*real)) if real else found
         mistakes = by_mistake(found)
         shown = crashes.explaining(mistakes, self._crash) if self._crash else mistakes
-        return [_finding(group[0], ()) for group in shown]
+        return [self._finding(group[0], ()) for group in shown]
 
     def _is_never_cleared(
         self, found: Sequence[Diagnosis], explorer: Explorer, callers: Callers
@@ -330,7 +331,13 @@ class Programs:
             if fixes
             else [()] * len(shown)
         )
-        return [_finding(group[0], own) for group, own in zip(shown, repairs, strict=True)]
+        return [self._finding(group[0], own) for group, own in zip(shown, repairs, strict=True)]
+
+    def _finding(self, diagnosis: Diagnosis, fixes: tuple[Fix, ...]) -> Finding:
+        from autofix_backward.engine.involvement import involves
+
+        named = self._files.reasons_for(self._path)
+        return replace(_finding(diagnosis, fixes), involves_named=involves(diagnosis, named))
 
 
 def _release(runs: Iterable[Run]) -> None:

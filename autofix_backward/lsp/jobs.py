@@ -134,11 +134,7 @@ def _source(path: Path, content: Content) -> Source:
 def _checker(project: Project, program: EditorProgram, *, fixes: bool) -> tuple[Checker, Files]:
     settings = Settings(project.root)
     # To open a file is not to name it: an excluded one stays excluded.
-    entries = tuple(
-        entry
-        for entry in program.entries
-        if not any(patterns.verdict(entry) for patterns in settings.exclusions(entry.parent))
-    )
+    entries = tuple(entry for entry in program.entries if not settings.excludes(entry))
     return Checker(settings, fixes=fixes, jobs=1), Files(entries, frozenset(entries))
 
 

@@ -97,7 +97,7 @@ def _walk(
             if name in _SKIPPED_FOLDERS if is_folder else not is_code(name):
                 continue
             path = folder / name
-            is_excluded = any(each.own_verdict(path, is_folder=is_folder) for each in exclusions)
+            is_excluded = any(each.verdict(path, is_folder=is_folder) for each in exclusions)
             if is_excluded or ignores.hides(path, is_folder):
                 continue
             if is_folder:
@@ -141,7 +141,7 @@ class _Ignores:
     def hides(self, path: Path, is_folder: bool) -> bool:
         if self.listed is not None:
             return str(path) in self.listed
-        verdicts = (patterns.own_verdict(path, is_folder=is_folder) for patterns in self.patterns)
+        verdicts = (patterns.verdict(path, is_folder=is_folder) for patterns in self.patterns)
         return next((each for each in verdicts if each is not None), False)
 
 

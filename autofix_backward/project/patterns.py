@@ -50,14 +50,14 @@ class Patterns:
         """Without the patterns that hide all of this folder, which the user has named."""
 
         def hides_all(patterns: Patterns) -> bool:
-            return all(patterns.own_verdict(folder / name) for name in ANY_CODE)
+            return all(patterns.verdict(folder / name) for name in ANY_CODE)
 
         if folder == self._folder or not hides_all(self):
             return self
         kept = (x for x in reversed(self._lines) if not hides_all(Patterns(self._folder, [x])))
         return Patterns(self._folder, kept)
 
-    def own_verdict(self, path: Path, *, is_folder: bool = False) -> bool | None:
+    def verdict(self, path: Path, *, is_folder: bool = False) -> bool | None:
         """True if the path itself matches, False if a `!` pattern takes it back, else None."""
         name = str(path)
         if not name.startswith(self._prefix):
@@ -68,11 +68,9 @@ class Patterns:
             return None
         return not self._lines[match.lastindex - 1].startswith("!")
 
-    def verdict(self, file: Path) -> bool:
+    def covers(self, file: Path) -> bool:
         """Whether it matches, or else the nearest folder around it that a pattern speaks of."""
-        verdicts = (
-            self.own_verdict(each, is_folder=each != file) for each in (file, *file.parents)
-        )
+        verdicts = (self.verdict(each, is_folder=each != file) for each in (file, *file.parents))
         return next((each for each in verdicts if each is not None), False)
 
 

@@ -9,14 +9,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from autofix_backward.catalogue import RULES
+from autofix_backward.catalogue import RULES, UNUSED_NOQA
 from autofix_backward.findings import Rule
 from autofix_backward.project.layout import is_repository
 from autofix_backward.project.patterns import Patterns
 from autofix_backward.project.reading import decode
 from autofix_backward.project.source import SourceError
 
-_KEYS = ("select", "ignore", "exclude", "per-file-ignores")
+_ALL = frozenset(rule.code for rule in RULES)
+_ON_BY_DEFAULT = _ALL - {UNUSED_NOQA.code}
+_KEYS = ("select", "extend-select", "ignore", "exclude", "per-file-ignores")
 
 
 class SettingsError(Exception):
@@ -26,6 +28,7 @@ class SettingsError(Exception):
 @dataclass(frozen=True)
 class _Table:
     select: frozenset[str] | None = None
+    extend_select: frozenset[str] = frozenset()
     ignore: frozenset[str] = frozenset()
     exclude: Sequence[Patterns] = ()
     per_file_ignores: Sequence[tuple[Patterns, frozenset[str]]] = ()
@@ -43,6 +46,7 @@ class Settings:
         root: Path,
         *,
         select: Sequence[str] = (),
+        extend_select: Sequence[str] = (),
         ignore: Sequence[str] = (),
         exclude: Sequence[str] = (),
         per_file_ignores: Sequence[str] = (),
@@ -57,7 +61,8 @@ class Settings:
                 raise SettingsError(f"{flag}: expected PATTERN:CODES, but got {codes!r}")
         excluded = [pattern for entry in exclude for pattern in entry.split(",")]
         self._flags = _Table(
-            _codes(select, "--select") if select else None,
+            _codes(select, "--select", _ON_BY_DEFAULT) if select else None,
+            _codes(extend_select, "--extend-select", _ON_BY_DEFAULT),
             _codes(ignore, "--ignore"),
             [_patterns(folder, excluded, "--exclude") for folder in folders],
             [
@@ -69,19 +74,24 @@ class Settings:
 
     def reports(self, rule: Rule, path: Path) -> bool:
         """Whether this rule is on in this file."""
+        return not self.key_against(rule, path)
+
+    def key_against(self, rule: Rule, path: Path) -> str | None:
+        """The setting that turns this rule off in this file."""
         table, flags = self._table(path.parent), self._flags
         chosen = table if flags.select is None else flags
-        if chosen.select is not None and rule.code not in chosen.select:
-            return False
+        selected = _ON_BY_DEFAULT if chosen.select is None else chosen.select
+        if rule.code not in selected | chosen.extend_select | flags.extend_select:
+            return "select"
         if rule.code in chosen.ignore | flags.ignore:
-            return False
-        return not any(
-            rule.code in codes and patterns.verdict(path)
-            for patterns, codes in (*table.per_file_ignores, *flags.per_file_ignores)
-        )
+            return "ignore"
+        for patterns, codes in (*table.per_file_ignores, *flags.per_file_ignores):
+            if rule.code in codes and patterns.covers(path):
+                return "per-file-ignores"
+        return None
 
     def excludes(self, file: Path) -> bool:
-        return any(patterns.verdict(file) for patterns in self.exclusions(file.parent))
+        return any(patterns.covers(file) for patterns in self.exclusions(file.parent))
 
     def exclusions(self, folder: Path) -> Sequence[Patterns]:
         """The `exclude` patterns for what lies in this folder."""
@@ -137,8 +147,8 @@ def _validated(table: Any, path: Path) -> _Table:
     def where(key: str) -> str:
         return f"{path}: tool.autofix.{key}"
 
-    def codes(value: Any, key: str) -> frozenset[str]:
-        return _codes(_strings(value, where(key)), where(key))
+    def codes(value: Any, key: str, among: Collection[str] = _ALL) -> frozenset[str]:
+        return _codes(_strings(value, where(key)), where(key), among)
 
     key = "per-file-ignores"
     per_file = table.get(key, {})
@@ -146,7 +156,8 @@ def _validated(table: Any, path: Path) -> _Table:
         raise SettingsError(f'{where(key)} must be a table, such as {{ "tests/*" = ["AB008"] }}')
     exclude = _strings(table.get("exclude", []), where("exclude"))
     return _Table(
-        codes(table["select"], "select") if "select" in table else None,
+        codes(table["select"], "select", _ON_BY_DEFAULT) if "select" in table else None,
+        codes(table.get("extend-select", []), "extend-select", _ON_BY_DEFAULT),
         codes(table.get("ignore", []), "ignore"),
         [_patterns(path.parent, exclude, where("exclude"))] if exclude else [],
         [
@@ -176,14 +187,16 @@ def _patterns(folder: Path, lines: Iterable[str], where: str) -> Patterns:
     return patterns
 
 
-def _codes(entries: Iterable[str], where: str) -> frozenset[str]:
-    """Expands codes, prefixes of codes, names and `ALL`."""
+def _codes(entries: Iterable[str], where: str, among: Collection[str] = _ALL) -> frozenset[str]:
+    """Expands codes and names. A prefix or `ALL` stands only for codes that are among these."""
     codes: set[str] = set()
     for word in (word for entry in entries for word in entry.replace(",", " ").split()):
+        prefix = "" if word.lower() == "all" else word.upper()
         matching = {
             rule.code
             for rule in RULES
-            if word.lower() in ("all", rule.name) or rule.code.startswith(word.upper())
+            if word.lower() in (rule.name, rule.code.lower())
+            or (rule.code in among and rule.code.startswith(prefix))
         }
         if not matching:
             is_code = any(character.isdigit() for character in word)

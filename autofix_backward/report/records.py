@@ -55,6 +55,7 @@ def _finding(finding: Finding, places: Places) -> Record:
         "severity": finding.severity,
         "message": finding.message,
         "assumes": finding.assumed,
+        "suppressed_by": finding.suppressed_by,
         "advice": finding.advice,
         "trace": trace(finding.trace, places),
         "fixes": [_fix(fix, places) for fix in finding.fixes],

@@ -26,14 +26,21 @@ def render(finding: Finding, places: Places, style: TerminalStyle, *, fixes: boo
 
 
 def notes(finding: Finding) -> list[tuple[str, str]]:
-    """What it rests on, with the word that introduces it."""
-    return [("note", f"assuming that {text}") for text in finding.assumed]
+    """What it rests on and what suppresses it, with the word that introduces it."""
+    texts = [f"assuming that {text}" for text in finding.assumed]
+    return [("note", text) for text in (*texts, *_suppression(finding))]
+
+
+def _suppression(finding: Finding) -> list[str]:
+    by = "a `# noqa` comment" if finding.suppressed_by == "noqa" else f"`{finding.suppressed_by}`"
+    return [f"suppressed by {by}, but shown because of the crash"] if finding.suppressed_by else []
 
 
 def qualified(finding: Finding) -> str:
     """The message and what it rests on, where there is room for only one sentence."""
     assumed = ", and that ".join(finding.assumed)
-    return f"{finding.message} (assuming that {assumed})" if assumed else finding.message
+    remarks = [f"assuming that {assumed}"] * bool(assumed) + _suppression(finding)
+    return f"{finding.message} ({'; '.join(remarks)})" if remarks else finding.message
 
 
 def remedies(finding: Finding) -> Iterator[tuple[str, str]]:

@@ -19,7 +19,7 @@ def each(rules):
 
 @each(RULES)
 def test_the_repair_of_the_first_program_is_the_second(rule):
-    with checked({"train.py": read_page(rule).bad}) as repairs:
+    with checked({"train.py": read_page(rule).bad}, extend_select=[rule.code]) as repairs:
         assert [finding.rule for finding in repairs.findings] == [rule]
         # A program that does not fail learns something else afterwards.
         is_silent = rule.severity == "warning" and not rule.only_wastes_memory
@@ -28,7 +28,7 @@ def test_the_repair_of_the_first_program_is_the_second(rule):
         assert not done.findings
 
 
-@each([rule for rule in RULES if rule.family != "mmcv"])
+@each([rule for rule in RULES if rule.family not in ("mmcv", "comments")])
 def test_the_first_program_fails_or_wastes_memory_and_the_second_trains(rule):
     bad, good = run(read_page(rule).bad), run(read_page(rule).good)
     if rule.family == "order":

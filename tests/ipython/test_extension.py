@@ -246,3 +246,8 @@ def closure():
 opt.step(closure)"""
     told = notebook(LOAD, SETUP, solver, update)
     assert "AB00" in told.text and "retain_graph=True)" not in told.text
+
+
+def test_a_suppressed_cause_is_shown_all_the_same(notebook):
+    crashed = notebook(LOAD, SETUP, START, LOOP.replace("(X, h)", "(X, h)  # noqa: AB002"))
+    assert "[AB002]" in crashed.text and "suppressed by a `# noqa` comment" in crashed.text

@@ -13,9 +13,10 @@ def write_tree(root, files):
     return root
 
 
-def git(folder, *words):
+def git(folder, *words, env=None):
     command = ["git", "-c", "user.name=a", "-c", "user.email=a@example.com", *words]
-    return subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stdout
+    done = subprocess.run(command, cwd=folder, env=env, check=True, capture_output=True, text=True)
+    return done.stdout
 
 
 def replacing(source, old, new):

@@ -5,7 +5,7 @@ from autofix_backward.project.settings import Settings, SettingsError
 
 from .helpers import write_tree
 
-ALL = {rule.code for rule in RULES}
+ALL = {rule.code for rule in RULES} - {"AB901"}
 TABLE = '# é\n[tool.autofix]\nignore = ["AB008"]\n'
 
 
@@ -60,7 +60,7 @@ def test_however_it_was_saved(tmp_path, data):
     [
         (TABLE.replace("ignore", "ignroe"), "did you mean 'ignore'?"),
         (TABLE.replace("ignore", "per_file_ignores"), "did you mean 'per-file-ignores'?"),
-        (TABLE.replace("ignore", "zzz"), "expected one of select, ignore"),
+        (TABLE.replace("ignore", "zzz"), "expected one of select, extend-select"),
         (TABLE.replace("AB008", "AB08"), "did you mean 'AB008'?"),
         (TABLE.replace("AB008", "graph-leek"), "did you mean 'graph-leak'?"),
         (TABLE.replace('["AB008"]', '"AB008"'), "ignore must be a list of strings"),

@@ -37,6 +37,7 @@ def test_json_has_the_promised_fields(tmp_path):
                 "severity": "error",
                 "message": "`loss` still holds the last graph",
                 "assumes": [],
+                "suppressed_by": None,
                 "advice": None,
                 "trace": [{**place(8, 9, 24), "message": "frees it"}],
                 "fixes": [

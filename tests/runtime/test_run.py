@@ -223,3 +223,9 @@ def test_a_call_that_the_watcher_cannot_see_falls_back_on_the_traceback(folder):
     bypass = "torch.autograd.backward = torch.autograd.backward.__wrapped__"
     folder.write("main.py", f"{SMALL}    {bypass}\n    train()\n")
     assert "only the traceback" in report(folder.run("main.py"))
+
+
+def test_a_suppressed_cause_is_shown_all_the_same(folder, registry):
+    folder.write("pyproject.toml", "[tool.autofix]\nignore = ['AB002']\n")
+    shown = report(folder.run("train.py", "tagger.Tagger"))
+    assert "[AB002]" in shown and "suppressed by `ignore`" in shown

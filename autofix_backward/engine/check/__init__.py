@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
+from autofix_backward.catalogue import RULES
 from autofix_backward.engine.check import survey
 from autofix_backward.engine.check.result import Merger, Result
 from autofix_backward.engine.check.task import Task, failure
 from autofix_backward.engine.files import ProjectFiles
 from autofix_backward.facts.observations import Crash
-from autofix_backward.findings import Finding, Report, Span
+from autofix_backward.findings import Finding, Report, Rule, Span
 from autofix_backward.project.collector import relaxed_collector
 from autofix_backward.project.discovery import Files
 from autofix_backward.project.settings import Settings
@@ -34,6 +35,8 @@ class Checker:
     crash: Crash | None = None
     jobs: int | None = None  # None: all cores, if the input is large.
     progress: Callable[[int, int], None] | None = None  # Entry files done, and in all.
+    # The rules that may explain a crash which `crash` does not hold. No suppression hides them.
+    suspected: frozenset[Rule] = frozenset()
 
     def check(self, project: Project, files: Files) -> Result:
         with relaxed_collector():
@@ -109,7 +112,9 @@ class Checker:
             return merger.merge(kept | self._analyse(merger, sorted(stale)), unreadable)
 
     def _merger(self, project: Project, files: Files) -> Merger:
-        return Merger(project, self.settings, files, ProjectFiles(project, self.settings, files))
+        around = ProjectFiles(project, self.settings, files)
+        revealed = [x for x in RULES if x.severity == "error"] if self.crash else self.suspected
+        return Merger(project, self.settings, files, around, self.fixes, revealed)
 
     def _analyse(
         self, merger: Merger, entries: Sequence[Path], is_large: bool = False

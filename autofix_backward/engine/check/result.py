@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from autofix_backward.engine.check import survey
 from autofix_backward.engine.check.task import mentioned
+from autofix_backward.engine.check.unused_noqa import UnusedNoqa
 from autofix_backward.engine.files import ProjectFiles
-from autofix_backward.findings import FileError, Finding, Fix, Report, Span, Unreached
+from autofix_backward.findings import FileError, Finding, Fix, Report, Rule, Span, Unreached
 from autofix_backward.project.discovery import Files
 from autofix_backward.project.layout import real
 from autofix_backward.project.noqa import is_suppressed
@@ -38,6 +39,8 @@ class Merger:
     settings: Settings
     files: Files
     around: ProjectFiles
+    fixes: bool
+    revealed: Collection[Rule]  # Their findings are shown though they are suppressed.
     importers: frozenset[Path] = frozenset()
 
     def merge(self, reports: Mapping[Path, Report], unreadable: Sequence[FileError]) -> Result:
@@ -47,12 +50,17 @@ class Merger:
             entry: own.get(entry) or self._about_named(reports[entry]) for entry in sorted(reports)
         }
         ordered = shown.values()
-        best: dict[tuple[Span, str], Finding] = {}
-        for finding in filter(None, map(self._as_shown, _findings(shown))):
-            key = (finding.span, finding.rule.code)
-            best[key] = max(best.get(key, finding), finding, key=_usefulness)
         errors = {*files.errors, *(error for report in ordered for error in report.errors)}
         errors.update(survey.serious(project, files, own, unreadable))
+        found = list(_findings(shown))
+        if not self.revealed:
+            failed = {each.path for each in (*errors, *unreadable)}
+            unused = UnusedNoqa(project, self.settings, files, self.around, reports, failed)
+            found += unused.findings(self.fixes)
+        best: dict[tuple[Span, str], Finding] = {}
+        for finding in filter(None, map(self._as_shown, found)):
+            key = (finding.span, finding.rule.code)
+            best[key] = max(best.get(key, finding), finding, key=_usefulness)
         reached = {call for report in ordered for call in report.backward_calls}
         unreached = {
             each.span: each
@@ -79,21 +87,24 @@ class Merger:
         named = self.files.followed
         return replace(
             report,
-            findings=tuple(x for x in report.findings if not named.isdisjoint(mentioned(x))),
+            findings=tuple(x for x in report.findings if x.involves_named or named & mentioned(x)),
             errors=(),
             unreached=(),
             notes=tuple(f"{each.path}: {each.message}" for each in report.errors),
         )
 
     def _as_shown(self, finding: Finding) -> Finding | None:
+        cause = self._suppression(finding)
+        if cause and finding.rule not in self.revealed:
+            return None
+        return _within_project(self.around, replace(finding, suppressed_by=cause))
+
+    def _suppression(self, finding: Finding) -> str | None:
         path = finding.span.path
-        if (
-            self.settings.reports(finding.rule, path)
-            and self.around.is_reported(path)
-            and not is_suppressed(self.project.source(path), finding)
-        ):
-            return _within_project(self.around, finding)
-        return None
+        if not self.around.is_reported(path):
+            return "exclude"
+        key = self.settings.key_against(finding.rule, path)
+        return key or ("noqa" if is_suppressed(self.project.source(path), finding) else None)
 
 
 def _findings(reports: Mapping[Path, Report]) -> Iterator[Finding]:
