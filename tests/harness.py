@@ -48,6 +48,10 @@ class Setting:
         """It runs, and gets no finding."""
         self._accept(self._text(program, "-"))
 
+    def fails(self, program, *, raises=TWICE):
+        """It fails under torch, whatever is found in it."""
+        self._run(self._text(program, "-"), raises)
+
     def advises(self, program, *, raises=TWICE):
         """It fails, and gets the marked findings, with advice in place of a fix."""
         with self._faulty(program, raises) as (repairs, _):

@@ -28,7 +28,7 @@ from autofix_backward.queries.places import frames, place_of
 Edge = tuple[Tensor, Node]
 _Link = tuple[Node | None, Tensor, Node]  # An edge with its consumer, which a root has not.
 Part = tuple[Hashable, ...]  # The attributes and items that lead from a call's result to a tensor.
-_ELEMENT = object()
+ELEMENT = object()
 
 
 class HasGraph(NamedTuple):
@@ -48,7 +48,7 @@ class Passes(NamedTuple):
 def part_of(tensor: Tensor) -> Part:
     keys: list[Hashable] = []
     while isinstance(tensor, Unknown) and tensor.owner and tensor.owner.node is tensor.node:
-        keys.append(next((k for k, x in tensor.owner.parts.items() if x is tensor), _ELEMENT))
+        keys.append(next((k for k, x in tensor.owner.parts.items() if x is tensor), ELEMENT))
         tensor = tensor.owner
     return tuple(keys)
 
@@ -114,7 +114,7 @@ class Usage:
         """A loss's target, or a loader's batch."""
         is_target = node.operation == LOSS and operand is not node.operands[0]
         return operand.node not in self._lifetimes.real and (
-            is_target or _ELEMENT in part_of(operand)
+            is_target or ELEMENT in part_of(operand)
         )
 
     def _steps(self) -> Iterator[tuple[list[Edge], Update | None, int]]:
