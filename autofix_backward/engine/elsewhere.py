@@ -108,7 +108,7 @@ def _for_program(
     if runs is None:
         return None
     known = {mark for each in program.diagnoses for mark in replays.marks(each)}
-    left = runner.diagnoses(changes.after, runs)
+    left = runner.diagnoses(runner.paths(changes.after, runs))
     new = [each for each in left if not replays.marks(each, changes.original) <= known]
     if new and not shared:
         return None

@@ -6,7 +6,7 @@ import ast
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +16,8 @@ from autofix_backward.project.source import Source, SourceError
 from autofix_backward.project.workspace import Project
 from autofix_backward.syntax.calls import last_name
 from autofix_backward.syntax.scanning import Definition, definitions
+
+_LEAVES = (ast.Name, ast.Constant)
 
 
 class Defined(NamedTuple):
@@ -39,6 +41,14 @@ class Mention(NamedTuple):
         return self.syntax in getattr(self.statement, "bases", ())
 
 
+class _Imported(NamedTuple):
+    """What one file takes from another."""
+
+    members: list[tuple[str, str]]  # Each with its local name.
+    modules: set[str]  # The local names of the module itself.
+    is_loaded: bool  # By a string.
+
+
 class _Uses:
     """The names that one file reads and imports."""
 
@@ -58,10 +68,12 @@ class _Uses:
         for node, statement, within, call in pending:
             statement = node if isinstance(node, ast.stmt) else statement
             self._note(node, statement, within, call)
-            within = starts.get(node, within)
-            for child in _evaluated(node):
-                called = node if isinstance(node, ast.Call) and child is node.func else None
-                pending.append((child, statement, within, called))
+            if not isinstance(node, _LEAVES):
+                within = starts.get(node, within)
+                called = node if isinstance(node, ast.Call) else None
+                for child in _evaluated(node):
+                    own = called if called and child is called.func else None
+                    pending.append((child, statement, within, own))
 
     def _note(self, node: ast.AST, at: ast.stmt, within: Start, call: ast.Call | None) -> None:
         if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
@@ -84,12 +96,14 @@ class _Uses:
 _uses_in = lru_cache(maxsize=64)(_Uses)  # Each entry, and each repaired project, asks again.
 
 
-def _evaluated(node: ast.AST) -> Iterator[ast.AST]:
+def _evaluated(node: ast.AST) -> list[ast.AST]:
     """Its children, without those that only name a type."""
+    if isinstance(node, ast.Attribute):
+        return [node.value]
     types = [getattr(node, "annotation", None), getattr(node, "returns", None)]
     if isinstance(node, ast.Call) and last_name(node.func) in ("isinstance", "issubclass", "super"):
         types += node.args[last_name(node.func) != "super" :]
-    return (child for child in ast.iter_child_nodes(node) if child not in types)
+    return [child for child in ast.iter_child_nodes(node) if child not in types]
 
 
 def _loads_any(expression: ast.expr | None) -> bool:
@@ -110,6 +124,7 @@ class Mentions:
         self._project = project
         self._files = files
         self._uses: dict[Path, _Uses] = {}
+        self._imported: dict[tuple[_Uses, Path], _Imported] = {}
         self.unparsed: dict[Defined, list[Path]] = defaultdict(list)  # They have its name.
 
     def function(self, defined: Defined) -> Definition | None:
@@ -156,22 +171,29 @@ class Mentions:
         for path, _, name in spellings:
             found += self._of(path).names.get(name, ())
             for uses in self._having(self._files.importers(path), name, subject):
-                importer, modules = uses.source.path, set()
-                for module, level, member, local in uses.imports:
-                    if member in (name, "*") and self._is(uses, module, level, path):
-                        spelt = Defined(importer, "", name if member == "*" else local)
-                        is_hidden = member == "*" and ("", name) in uses.functions
-                        spellings += [] if is_hidden or spelt in spellings else [spelt]
-                    elif self._is(uses, ".".join(filter(None, (module, member))), level, path):
-                        modules.add(local)
-                is_loaded = loads_by_name(uses.source.text, module_name(path))
+                members, modules, is_loaded = self._taken(uses, path)
+                for member, local in members:
+                    if member == name or (member == "*" and ("", name) not in uses.functions):
+                        spelt = Defined(uses.source.path, "", name if member == "*" else local)
+                        spellings += [] if spelt in spellings else [spelt]
                 found += uses.names.get(name, ()) if is_loaded else ()
                 for each in (*uses.attributes.get(name, ()), *uses.attributes.get("", ())):
-                    found += [each] if is_loaded or ast.unparse(_receiver(each)) in modules else []
+                    if is_loaded or (modules and ast.unparse(_receiver(each)) in modules):
+                        found.append(each)
         return found
 
-    def _is(self, uses: _Uses, module: str, level: int, path: Path) -> bool:
-        return self._files.may_name(uses.source.path, module, level, path)
+    def _taken(self, uses: _Uses, path: Path) -> _Imported:
+        if (uses, path) not in self._imported:
+            is_it = partial(self._files.may_name, uses.source.path, path=path)
+            members, modules = [], set()
+            for module, level, member, local in uses.imports:
+                if member and is_it(module, level):
+                    members.append((member, local))
+                if is_it(".".join(filter(None, (module, member))), level):
+                    modules.add(local)
+            is_loaded = loads_by_name(uses.source.text, module_name(path))
+            self._imported[uses, path] = _Imported(members, modules, is_loaded)
+        return self._imported[uses, path]
 
     def _of_method(self, defined: Defined) -> list[Mention]:
         """Where an instance is made, and the calls of a method of that name."""

@@ -311,10 +311,10 @@ class Programs:
         def replay(project: Project, run: Run) -> Run:
             return explorer(project, entry_of(run)).run(run.start, run.replay)
 
-        def diagnose(project: Project, runs: Sequence[Run]) -> list[Diagnosis]:
-            return self._diagnoses(explorer(project, entry_of(runs[0])).paths(runs[0].start, runs))
+        def paths(project: Project, runs: Sequence[Run]) -> list[Run]:
+            return explorer(project, entry_of(runs[0])).paths(runs[0].start, runs)
 
-        runner = Runner(replay, diagnose)
+        runner = Runner(replay, paths, self._diagnoses)
         surroundings = Surroundings(
             lru_cache(self._files.may_write),
             lambda changes, attempts: elsewhere.outcome(

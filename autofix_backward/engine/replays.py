@@ -34,7 +34,8 @@ class Runner(NamedTuple):
     """Runs and diagnoses a program again, in any state of the project."""
 
     replay: Callable[[Project, Run], Run]
-    diagnoses: Callable[[Project, Sequence[Run]], list[Diagnosis]]  # Given the paths run so far.
+    paths: Callable[[Project, Sequence[Run]], list[Run]]  # All of them, given those run so far.
+    diagnoses: Callable[[Sequence[Run]], list[Diagnosis]]
 
 
 class Attempt(NamedTuple):
@@ -80,6 +81,12 @@ def replayed(
         if _breaks(before, runs[-1], changes, attempts):
             return None
     return runs
+
+
+def known_crashes(runner: Runner, run: Run) -> list[Diagnosis]:
+    """Of a path that still reuses a graph. They hold whatever the other paths show."""
+    found = runner.diagnoses([run]) if any(each.raises for each in run.lifetimes.reuses) else []
+    return [each for each in found if each.raises and not each.basis]
 
 
 def is_within_a_gap(paths: Sequence[Run], site: Syntax) -> bool:

@@ -12,6 +12,7 @@ from autofix_backward.engine.replays import (
     Outcome,
     Runner,
     is_within_a_gap,
+    known_crashes,
     marks,
     replayed,
 )
@@ -121,7 +122,7 @@ class Verifier:
             self._own = {mark for each, _ in batch for d in each.group for mark in marks(d)}
             edits = sorted(edit for _, own in batch for edit in own.edits)
             trial = self._trial(_Trial(self._project), [own.steps[0] for _, own in batch], edits)
-            if trial and not trial.left and trial.is_proved:
+            if trial and trial.is_proved:
                 for meaning, own in batch:
                     meaning.found = own
             elif len(batch) >= _MANY:
@@ -204,7 +205,7 @@ class Verifier:
         except Declined:
             return None
         found = self._trial(trial, steps, edits)
-        if found is None or found.left:
+        if found is None:
             return None
         return found._replace(owed=[*(x for step in steps for x in step.obligations), *found.owed])
 
@@ -217,62 +218,82 @@ class Verifier:
                 edits = edits_for(plans) if self._budget >= 0 else []
             except Declined:
                 continue
-            trial = self._trial(start, [step], edits)
-            if trial and (plans is own or not trial.left):
+            if trial := self._trial(start, [step], edits, must_settle=plans is not own):
                 return trial
         return None
 
-    def _trial(self, start: _Trial, steps: Sequence[Attempt], edits: list[Edit]) -> _Trial | None:
-        """None if the edits break a path, or leave one of these diagnoses just as it was."""
+    def _trial(
+        self, start: _Trial, steps: Sequence[Attempt], edits: list[Edit], must_settle: bool = True
+    ) -> _Trial | None:
+        """None if the edits break a path, or leave one of these diagnoses just as it was.
+
+        With `must_settle`, also if they leave anything else.
+        """
         if not all(map(self._may_write, {edit.path for edit in edits})):
             return None
         if not edits or any(a.path == b.path and a.end > b.start for a, b in pairwise(edits)):
             return None
+        total = compose(start.edits, edits, self._project)
+        try:
+            project = start.project.with_edits(edits)
+            changes = Changes(start.project, project, edits)
+            left = self._left(steps, changes, Changes(self._project, project, total), must_settle)
+        except SourceError:
+            return None
+        if left is None or (elsewhere := self._surroundings.outcome(changes, steps)) is None:
+            return None
+        left += [each for each in elsewhere.left if self._is_due(each, steps[0].diagnosis, changes)]
+        if must_settle and left:
+            return None
+        return _Trial(project, total, left, [*start.steps, *steps], [*start.owed, *elsewhere.owed])
+
+    def _left(
+        self, steps: Sequence[Attempt], changes: Changes, overall: Changes, must_settle: bool
+    ) -> list[Diagnosis] | None:
+        """What the steps' own programs still show. None if that rejects the trial."""
+        runner = self._runner
+        untouched = {(each.message, marks(each)) for each, _ in steps}
+
+        def judged(found: Iterable[Diagnosis]) -> list[Diagnosis] | None:
+            ours = [each for each in found if self._is_ours(marks(each, overall.original))]
+            if any((each.message, marks(each, changes.original)) in untouched for each in ours):
+                return None
+            due = [each for each in ours if self._is_due(each, steps[0].diagnosis, changes)]
+            return None if must_settle and due else due
+
         by_program: dict[Run, list[Attempt]] = {}
         for step in steps:
             by_program.setdefault(step.diagnosis.paths[0], []).append(step)
         remaining: list[Diagnosis] = []
-        try:
-            project = start.project.with_edits(edits)
-            changes = Changes(start.project, project, edits)
-            for own in by_program.values():
-                # The path that showed the mistake is the likeliest to reject a repair.
-                paths = dict.fromkeys([own[0].diagnosis.run, *own[0].diagnosis.paths])
-                runs = replayed(self._runner, changes, list(paths), own)
-                if runs is None:
-                    return None
-                remaining += self._runner.diagnoses(project, runs)
-        except SourceError:
-            return None
-        total = compose(start.edits, edits, self._project)
-        overall = Changes(self._project, project, total)
-        left = [
-            each
-            for each in remaining
-            if any(m in self._own or m not in self._known for m in marks(each, overall.original))
-        ]
-        untouched = {(each.message, marks(each)) for each, _ in steps}
-        if any((each.message, marks(each, changes.original)) in untouched for each in left):
-            return None
-        elsewhere = self._surroundings.outcome(changes, steps)
-        if elsewhere is None:
-            return None
-        # Waste in a file that no fix may write is not reported, and stays.
-        left = [
-            each
-            for each in (*left, *elsewhere.left)
-            if each.rule.name != _NEEDLESS_FLAG or self._may_write(each.where.source.path)
-            if not _is_unrelated_flag(each, steps[0].diagnosis, changes)
-            # A crash is repaired by itself. The order of the update is then a finding of its own.
-            if each.rule.family != _ORDER or steps[0].diagnosis.rule.family == _ORDER
-        ]
-        owed = [*start.owed, *elsewhere.owed]
-        return _Trial(project, total, left, [*start.steps, *steps], owed)
+        for own in by_program.values():
+            # The path that showed the mistake is the likeliest to reject a repair.
+            witness, *others = dict.fromkeys([own[0].diagnosis.run, *own[0].diagnosis.paths])
+            first = replayed(runner, changes, [witness], own)
+            if first is None or (others and judged(known_crashes(runner, *first)) is None):
+                return None
+            rest = replayed(runner, changes, others, own)
+            if rest is None:
+                return None
+            remaining += runner.diagnoses(runner.paths(changes.after, first + rest))
+        return judged(remaining)
+
+    def _is_ours(self, found: frozenset[object]) -> bool:
+        """Those of the mistake that is being repaired, or of a new one."""
+        return not (found.isdisjoint(self._own) and found <= self._known)
+
+    def _is_due(self, found: Diagnosis, repaired: Diagnosis, changes: Changes) -> bool:
+        """Whether the same fix has to repair it."""
+        if found.rule.name == _NEEDLESS_FLAG:
+            # Waste in a file that no fix may write is not reported, and stays.
+            is_writable = self._may_write(found.where.source.path)
+            return is_writable and not _is_unrelated_flag(found, repaired, changes)
+        # A crash is repaired by itself. The order of the update is then a finding of its own.
+        return found.rule.family != _ORDER or repaired.rule.family == _ORDER
 
 
 def _is_unrelated_flag(found: Diagnosis, repaired: Diagnosis, changes: Changes) -> bool:
     """The cut of a leak says nothing of a backward that has no part in its story."""
-    if repaired.rule.name != _LEAK or found.rule.name != _NEEDLESS_FLAG:
+    if repaired.rule.name != _LEAK:
         return False
     told = {(each.span.path, each.span.line) for each in repaired.story}
     return all(changes.original(line) not in told for line, _ in found.marks)
