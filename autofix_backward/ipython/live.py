@@ -18,8 +18,8 @@ from autofix_backward.ipython.program import CellProgram
 from autofix_backward.project.source import SourceError
 from autofix_backward.runtime.logs import LoggedFrame
 from autofix_backward.runtime.observations import Reader
-from autofix_backward.runtime.watcher.sitecustomize.files import UserFiles
-from autofix_backward.runtime.watcher.sitecustomize.names import NameFinder, attributes_of
+from autofix_backward.runtime.watcher.sitecustomize.files import UserFiles, attributes_of
+from autofix_backward.runtime.watcher.sitecustomize.names import NameFinder
 from autofix_backward.runtime.watcher.sitecustomize.values import Describer
 from autofix_backward.syntax import names
 from autofix_backward.syntax.flow import defines
@@ -68,8 +68,7 @@ class LiveObjects:
 
     def modules(self) -> dict[str, Path]:
         """Those of the user's that are imported, by name."""
-        files = {name: attributes_of(x).get("__file__") for name, x in list(sys.modules.items())}
-        paths = {name: self._files[x] for name, x in files.items() if isinstance(x, str)}
+        paths = self._files.modules()
         return {name: Path(path) for name, path in paths.items() if path.endswith(".py")}
 
     def outdated(self) -> Iterator[Path]:

@@ -163,6 +163,16 @@ def grad_frees_only_what_leads_to_its_inputs():
 
 
 @scene
+def grad_by_an_iterator_of_weights():
+    """code"""
+    encoder, head = mlp(), mlp()
+    code = encoder(X)  # made
+    torch.autograd.grad(code.sum(), encoder.parameters())  # freed
+    cost = head(code).sum()  # entered
+    cost.backward()  # reached
+
+
+@scene
 def custom_function():
     """hoisted"""
 

@@ -154,7 +154,7 @@ def test_no_tensor_is_held_and_memory_is_flat(folder):
         """\
         import gc, sitecustomize, tracemalloc, weakref, torch
         # Watch every step, so that the logs fill up.
-        sitecustomize.history._SECONDS_PER_BACKWARD = sitecustomize.history._SECONDS_PER_NODE = 1
+        sitecustomize.budget._SECONDS_PER_BACKWARD = sitecustomize.budget._SECONDS_PER_NODE = 1
         gc.disable()
         model = torch.nn.Linear(3, 3)
 

@@ -168,7 +168,7 @@ def test_what_a_handler_raises_reaches_the_program(watched, handler):
             return "lost" if sent else "not sent"
 
         import sitecustomize
-        sitecustomize.history._FIRST_CALLS = 1000  # Watch every step.
+        sitecustomize.budget._FIRST_CALLS = 1000  # Watch every step.
         for moment in range(40):
             torch.autograd.backward(torch.Tensor())
             print(attempt(moment))
@@ -239,3 +239,47 @@ def test_lines_and_names_are_still_seen(watched, folder):
     evidence = json.loads(file.read_text())
     assert [line[-1] for line in evidence["lines"]] == [5]
     assert '["hidden"]' in json.dumps(evidence["nodes"][0]["names"])
+
+
+def test_each_assigned_name_is_seen(watched, folder):
+    watched(
+        """\
+        import torch
+
+        def train(pair):
+            first, second = pair
+            third = pair[0]; pair = third
+            for fourth in "d": fourth.upper()
+            try:
+                torch.autograd.backward(torch.Tensor(), fails=True)
+            except RuntimeError:
+                pass
+
+        train("ab")
+        """
+    )
+    (file,) = folder.scratch.glob("*.json")
+    stores = json.loads(file.read_text())["observed"]["stores"]
+    seen = {name: value["value"] for *_, name, value in stores}
+    assert seen == {"first": "a", "second": "b", "third": "a", "pair": "a", "fourth": "d"}
+
+
+def test_an_exception_of_the_programs_is_not_asked_for_its_text(watched):
+    shown = watched(
+        """\
+        import torch
+
+        class Stop(RuntimeError):
+            def __str__(self):
+                return self.reason
+
+        def train():
+            raise Stop
+
+        try:
+            train()
+        except Stop:
+            print("caught")
+        """
+    )
+    assert shown == ["caught"]

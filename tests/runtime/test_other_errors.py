@@ -4,6 +4,7 @@ import pytest
 
 from autofix_backward.cli.inputs import Inputs
 from autofix_backward.runtime.logs import errors
+from autofix_backward.runtime.watcher.sitecustomize.errors import is_explained
 from tests.running import run
 from tests.settings import MODEL
 
@@ -31,7 +32,9 @@ scaler.unscale_(opt)
     ],
 )
 def test_the_message_is_known(program, kind):
-    assert [each.kind for each in errors(run(MODEL.set_up + program).traceback)] == [kind]
+    traceback = run(MODEL.set_up + program).traceback
+    assert [each.kind for each in errors(traceback)] == [kind]
+    assert is_explained(RuntimeError(traceback.splitlines()[-1]))  # By the watcher too.
 
 
 @pytest.mark.parametrize(

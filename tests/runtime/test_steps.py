@@ -54,6 +54,10 @@ SEEN = {
         [],
     ),
     "window": (loop(OPT + "log = []", after="log = [*log[-4:], loss]"), []),
+    "iterator-of-weights": (
+        loop(before="opt.zero_grad(); torch.autograd.grad(net(x).sum(), net.parameters())"),
+        [],
+    ),
     "closure": (
         loop(
             "opt = torch.optim.LBFGS(net.parameters(), max_iter=2)\n"

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import sys
 from itertools import islice
 
-from .graphs import retains, tensors_in
-from .names import attributes_of
+from .graphs import retains, roots_of
 from .stores import StoreRecorder
 from .values import OTHER, Describer
 
@@ -83,8 +81,10 @@ class CallRecorder:
     def differentiated(self, frame: FrameType, given: dict[str, Any]) -> None:
         events = self._events(frame)
         if events is not None:
-            roots = [each.grad_fn for each in tensors_in(given["outputs"]) if each.grad_fn]
-            loss = {"kind": "graph", "value": self._values.nearest(roots, _NODES_SEARCHED)}
+            loss = {
+                "kind": "graph",
+                "value": self._values.nearest(roots_of(given), _NODES_SEARCHED),
+            }
             action = "retain" if retains(given) else "backward"
             events.append({"action": action, "arguments": [(0, loss)], "backwards": self.backwards})
         self.backwards += 1
@@ -140,8 +140,6 @@ class CallRecorder:
 
     def recording(self) -> dict[str, Any]:
         files, positions = self._files, _Positions()
-        modules = [(name, attributes_of(each)) for name, each in list(sys.modules.items())]
-        paths = {name: files[each.get("__file__") or ""] for name, each in modules}
 
         def plain(record: Record) -> Record:
             fields = {k: v for k, v in record.items() if k not in ("code", "is_read")}
@@ -156,7 +154,7 @@ class CallRecorder:
             "calls": list(map(plain, self._records)),
             "stores": [(files[name], *rest) for name, *rest in self.stores.found],
             "objects": self._values.objects,
-            "modules": {name: path for name, path in paths.items() if path},
+            "modules": files.modules(),
             "lines": [(files[name], number) for name, number in self.lines],
             "is_complete": self.is_complete,
         }

@@ -1,13 +1,8 @@
-"""Recognises autograd's two errors, and an exception from the program's signal handler."""
+"""Recognises torch's errors, and an exception from the program's signal handler."""
 
 from __future__ import annotations
 
 from .files import is_own
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    pass
-
 
 _ERRORS = {
     "Trying to backward through the graph a second time": "freed",
@@ -25,14 +20,20 @@ _OTHER_ERRORS = (
 
 
 def error_kind(error: object) -> str | None:
-    message = str(error) if isinstance(error, RuntimeError) else ""
+    message = _message(error)
     return next((kind for words, kind in _ERRORS.items() if words in message), None)
 
 
 def is_explained(error: object) -> bool:
     """The others are raised outside a backward, or have no graph: there is only a traceback."""
-    message = str(error) if isinstance(error, (RuntimeError, ValueError)) else ""
+    message = _message(error)
     return any(words in message for words in (*_ERRORS, *_OTHER_ERRORS))
+
+
+def _message(error: object) -> str:
+    """Not through `str`, which would run the code of a program's own exception."""
+    parts = error.args if isinstance(error, (RuntimeError, ValueError)) else ()
+    return " ".join(each for each in parts if type(each) is str)
 
 
 def is_from_a_signal(error: BaseException) -> bool:

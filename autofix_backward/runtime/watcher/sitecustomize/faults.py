@@ -6,10 +6,10 @@ import sys
 from _weakref import ref
 from itertools import islice, takewhile
 
-from .graphs import walk_graph
+from .graphs import walk_graph, weights_of
 from .names import NameFinder
 from .tracing import LocalsReader
-from .training import Listener, has_gradient, weights_of
+from .training import Listener, has_gradient
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

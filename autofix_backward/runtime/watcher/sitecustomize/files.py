@@ -1,4 +1,4 @@
-"""Tells the user's code from a library's, and from the watcher's own."""
+"""Tells the user's code from a library's and the watcher's own, and writes what was seen."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
     from types import CodeType, FrameType
+    from typing import Any
 
     StackEntry = tuple[str, int, int]  # The file, the line, and the function's first line.
 
@@ -38,6 +39,18 @@ class UserFiles(dict):  # type: ignore[type-arg]
         generated = "torchinductor_" in path
         return os.path.isfile(path) and not (installed or generated or path.startswith((*others,)))
 
+    def of_module(self, module: object) -> str:
+        file = attributes_of(module).get("__file__")
+        return self[file] if isinstance(file, str) else ""
+
+    def modules(self) -> dict[str, str]:
+        """The user's that are imported, by name."""
+        paths = {name: self.of_module(each) for name, each in list(sys.modules.items())}
+        return {name: path for name, path in paths.items() if path}
+
+    def main(self) -> str:
+        return self.of_module(sys.modules["__main__"])
+
     def frames(self, frame: FrameType | None) -> list[FrameType]:
         """The user's frames from this one outwards, outermost first."""
         frames = []
@@ -53,6 +66,14 @@ class UserFiles(dict):  # type: ignore[type-arg]
         )
 
 
+def attributes_of(value: object) -> dict[str, Any]:
+    try:
+        attributes = object.__getattribute__(value, "__dict__")
+    except AttributeError:
+        return {}
+    return attributes if isinstance(attributes, dict) else {}
+
+
 def is_own(code: CodeType) -> bool:
     return os.path.dirname(code.co_filename) == os.path.dirname(__file__)
 
@@ -60,3 +81,13 @@ def is_own(code: CodeType) -> bool:
 def own_modules() -> list[str]:
     package = __name__.rpartition(".")[0]
     return [name for name in list(sys.modules) if f"{name}.".startswith(f"{package}.")]
+
+
+def save(folder: str, name: object, data: dict[str, Any]) -> None:
+    import json
+
+    os.makedirs(folder, 0o700, exist_ok=True)
+    path = os.path.join(folder, f"{name}-{os.getpid()}")
+    with open(path, "w") as file:
+        json.dump(data, file, default=lambda _: None)
+    os.replace(path, path + ".json")  # A launcher may kill this process at any moment.

@@ -1,4 +1,4 @@
-"""Walks a real autograd graph."""
+"""Reads a real autograd graph, and the tensors and arguments that lead to one."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from .errors import error_kind, is_from_a_signal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Collection, Iterable
     from typing import Any
 
 
@@ -42,6 +42,29 @@ def leading_to(targets: Iterable[Any], edges: dict[Any, Any]) -> set[Any]:
 def tensors_in(given: Any) -> list[Any]:
     given = given.values() if isinstance(given, dict) else given
     return [given] if hasattr(given, "grad_fn") else [t for t in given if hasattr(t, "grad_fn")]
+
+
+def outputs_of(given: dict[str, Any]) -> list[Any]:
+    """What a backward with these arguments differentiates."""
+    return tensors_in(given.get("tensors", given.get("outputs", ())))
+
+
+def roots_of(given: dict[str, Any]) -> list[Any]:
+    return [tensor.grad_fn for tensor in outputs_of(given) if tensor.grad_fn]
+
+
+def nodes_run(given: dict[str, Any], edges: dict[Any, Any], leaves: list[Any]) -> Collection[Any]:
+    """With `inputs`, a backward runs only what leads to them."""
+    if given.get("inputs") is None:
+        return edges
+    inputs = tensors_in(given["inputs"])
+    wanted = set(map(id, inputs))
+    targets = [leaf for leaf in leaves if id(leaf.variable) in wanted]
+    return leading_to([*targets, *(each.grad_fn for each in inputs if each.grad_fn)], edges)
+
+
+def weights_of(optimizer: Any) -> list[Any]:
+    return [weight for group in optimizer.param_groups for weight in group["params"]]
 
 
 def retains(given: dict[str, Any]) -> bool:

@@ -3,40 +3,32 @@
 from __future__ import annotations
 
 import sys
-import time
 from _weakref import ref
 from itertools import count
 
+from .budget import SECONDS_PER_EVENT, Budget, seconds
 from .calls import MODULE_CALL, CallRecorder
 from .errors import error_kind, is_from_a_signal
 from .files import is_own
-from .graphs import damage, leading_to, retains, tensors_in, walk_graph
+from .graphs import damage, nodes_run, outputs_of, retains, roots_of, walk_graph, weights_of
 from .names import NameFinder
 from .tracing import TRACES_DIRECTLY, DirectTracer, LocalsReader
 from .writes import WriteFinder
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Sequence
+    from collections.abc import Callable, Sequence
     from types import FrameType
     from typing import Any
 
     from .files import StackEntry, UserFiles
 
 
-# Each step earns time for watching: a share of its own and a fixed sum, but less for each node than
-# anomaly mode would take. Steps go unwatched while that is spent, unless they are of a new kind.
-_SHARE, _SECONDS_PER_BACKWARD, _SECONDS_PER_NODE = 0.03, 0.001, 60e-6
-_HEAD_START, _MOST_SAVED = 0.05, 0.1
-_SECONDS_PER_EVENT = 2e-6
-_FIRST_CALLS, _FIRST_SIZES = 4, 16
 _IDLE_LINES = 300_000  # After so many lines without a graph, wait for the next backward.
 
 _FIRST_LINES, _RECENT_LINES, _RECENT_CALLS = 2_000, 20_000, 1_000
 _POLLED_WEIGHTS, _POLLED_LINES = 8, 64
 _SCANS_KEPT = 4
-
-_seconds = getattr(time, "thread_time", time.perf_counter)
 
 
 class ThreadHistory:
@@ -55,14 +47,13 @@ class ThreadHistory:
         self._lines: deque[tuple[int, int, Any]] = deque(maxlen=_RECENT_LINES)
         self._calls: deque[dict[str, Any]] = deque(maxlen=_RECENT_CALLS)
         self._updates: deque[tuple[int, Any, Any]] = deque(maxlen=_RECENT_CALLS)
-        self._sizes: dict[Any, list[int]] = {}  # Of the first steps that ended at each place.
         self._watching = True
         self._marks: dict[int, int] = {}  # Where each frame was at the last backward.
         self._began = 0
         self._polled: list[tuple[Any, int]] = []
         self._polls_left = 0
         self._polled_at: tuple[StackEntry, ...] = ()
-        self._credit, self._paid_until = 0.0, _seconds()
+        self._budget = Budget(self._counts_nodes)
         self._failures: set[Any] = set()
         self._paused = self.in_backward = False
         variables = LocalsReader()
@@ -171,7 +162,7 @@ class ThreadHistory:
                 return False
             sys.settrace(None)
             self._log(since, place)
-            self._credit -= events * _SECONDS_PER_EVENT
+            self._budget.credit -= events * SECONDS_PER_EVENT
             events = 0
             return True
 
@@ -180,7 +171,7 @@ class ThreadHistory:
 
     def _guarded(self, method: Callable[..., None], *arguments: Any) -> None:
         """Charges the time, and keeps both a tensor subclass's hooks and our faults out of it."""
-        start = _seconds()
+        start = seconds()
         try:
             with self._torch._C.DisableTorchFunction():
                 method(*arguments)
@@ -188,7 +179,7 @@ class ThreadHistory:
             if is_from_a_signal(error):
                 raise
         if self._watching:
-            self._credit -= _seconds() - start
+            self._budget.credit -= seconds() - start
 
     def pause(self) -> None:
         """For a stretch of library code that is slow to trace and makes no graph of the user's."""
@@ -212,31 +203,18 @@ class ThreadHistory:
         if frames:  # With `create_graph`, the call itself makes nodes.
             self._log(self._began, (frames[-1].f_code.co_filename, frames[-1].f_lineno))
         stack = self._files.stack(frames)
-        self._watching = self._can_watch(stack[-3:])
+        site, size = stack[-3:], self._began - self._calls[-1]["at"] if self._calls else 0
+        self._recorder.is_on = self._budget.is_early(site)
+        self._recorder.is_complete &= self._recorder.is_on
+        self._watching = self._budget.settle(site, size)
         if self._recorder.is_on:
             self._guarded(self._recorder.differentiated, frame, given)
         if error is None:
             self._guarded(self._note, frame, frames, stack, given)
         elif error_kind(error):
-            self._guarded(self._failed, error, frame, given["outputs"])
+            self._guarded(self._failed, error, frame, given)
         if self._watching:
             self.wake(frames)
-
-    def _can_watch(self, site: tuple[StackEntry, ...]) -> bool:
-        """Settles the account of the step that has just ended."""
-        now = _seconds()
-        size = self._began - self._calls[-1]["at"] if self._calls else 0
-        earned = _SHARE * (now - self._paid_until) + _SECONDS_PER_BACKWARD
-        if self._counts_nodes:
-            earned = min(earned, _SECONDS_PER_NODE * size)
-        self._credit, self._paid_until = min(self._credit + earned, _MOST_SAVED), now
-        sizes = self._sizes.setdefault(site, [])
-        self._recorder.is_on = len(sizes) < _FIRST_CALLS
-        self._recorder.is_complete &= self._recorder.is_on
-        if len(sizes) < _FIRST_CALLS or (len(sizes) < _FIRST_SIZES and size not in sizes):
-            sizes.append(size)
-            self._credit = max(self._credit, _HEAD_START)
-        return self._credit > 0
 
     def _log(self, since: int, place: tuple[str, int] | None) -> None:
         """The nodes made from then until now belong to that line."""
@@ -248,7 +226,7 @@ class ThreadHistory:
         self, frame: FrameType, frames: list[FrameType], stack: Any, given: dict[str, Any]
     ) -> None:
         frees = not retains(given)
-        roots = [tensor.grad_fn for tensor in tensors_in(given["outputs"]) if tensor.grad_fn]
+        roots = roots_of(given)
         newest = max(map(self._born, roots), default=0) if self._counts_nodes else None
         call = {"at": self._clock(), "stack": stack, "frees": frees, "turn": None}
         call.update(newest=newest, watched=self._watching, library=self._library(frame))
@@ -256,14 +234,8 @@ class ThreadHistory:
         if not self._watching:
             return
         edges, leaves = walk_graph(roots)
-        ran: Iterable[Any] = edges
-        if given.get("inputs") is not None:  # Only what leads to them is run.
-            inputs = tensors_in(given["inputs"])
-            wanted = set(map(id, inputs))
-            targets = [leaf for leaf in leaves if id(leaf.variable) in wanted]
-            ran = leading_to([*targets, *(t.grad_fn for t in inputs if t.grad_fn)], edges)
         key = "autofix freed" if frees else "autofix kept"
-        for node in ran:
+        for node in nodes_run(given, edges, leaves):
             node.metadata[key] = call
         self._name(frames)
         self._marks = {id(frame): frame.f_lasti for frame in frames}
@@ -337,17 +309,17 @@ class ThreadHistory:
         if "TorchScript" in str(error) and users == [frame]:
             self._failed(error, frame, None)
 
-    def _failed(self, error: object, frame: FrameType, outputs: Any) -> None:
+    def _failed(self, error: object, frame: FrameType, given: dict[str, Any] | None) -> None:
         frames = self._files.frames(frame)
         stack = self._files.stack(frames)
         if stack in self._failures:
             return
         self._failures.add(stack)
         now = self._name(frames)
-        if outputs is None:
+        if given is None:
             roots = [(node, output) for node, output, _ in self._names.find(frames)]
         else:
-            roots = [(t.grad_fn, t.output_nr) for t in tensors_in(outputs) if t.grad_fn]
+            roots = [(t.grad_fn, t.output_nr) for t in outputs_of(given) if t.grad_fn]
         edges, leaves = walk_graph(node for node, _ in roots)
         numbers = {node: number for number, node in enumerate(edges)}
         calls = {id(call): call for call in self._calls}
@@ -363,7 +335,7 @@ class ThreadHistory:
             at=now,
             reached=stack,
             library=self._library(frame),
-            scripted=outputs is None,
+            scripted=given is None,
             roots=[(numbers[node], output) for node, output in roots],
             nodes=nodes,
             calls=calls,
@@ -393,7 +365,6 @@ class ThreadHistory:
         owners: dict[int, list[int]] = {}
         optimizers = {id(weak()): weak() for _, _, weak in self._updates if weak and weak()}
         for identity, optimizer in optimizers.items():
-            for group in optimizer.param_groups:
-                for weight in group["params"]:
-                    owners.setdefault(id(weight), []).append(identity)
+            for weight in weights_of(optimizer):
+                owners.setdefault(id(weight), []).append(identity)
         return owners

@@ -8,8 +8,18 @@ import os
 import sys
 import time
 
+from .attaching import (
+    PARAMETERS,
+    by_name,
+    compile_test,
+    drop_own_frame,
+    hook_steps,
+    is_in_backward,
+    replace_in_autograd,
+    rereadable,
+)
 from .errors import is_explained
-from .files import UserFiles, is_own, own_modules
+from .files import UserFiles, is_own, own_modules, save
 from .history import ThreadHistory
 from .recorder import RECORD, Recorder
 from .steps import STEPS, StepLimit
@@ -80,9 +90,9 @@ class Watcher:
             return
         if STEPS in self._home[2]:
             StepLimit(torch, self.files, int(self._home[2][STEPS]), self._folder)
-        self._wrap(torch, "backward", "outputs _ retain_graph create_graph _ inputs")
-        self._wrap(torch, "grad", "outputs inputs _ retain_graph create_graph")
-        is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", bool)
+        for name in PARAMETERS:
+            self._wrap(torch, name)
+        is_compiling = compile_test(torch)
 
         def before_step(optimizer: Any, args: Any, kwargs: Any) -> None:
             if not is_compiling():
@@ -95,23 +105,18 @@ class Watcher:
             if not is_compiling():
                 self._history().resume()
 
-        optimizers = sys.modules["torch.optim.optimizer"]
-        if hasattr(optimizers, "register_optimizer_step_pre_hook"):
-            optimizers.register_optimizer_step_pre_hook(before_step)
-            optimizers.register_optimizer_step_post_hook(after_step)
+        hook_steps(before_step, after_step)
         self._history().wake(self.files.frames(sys._getframe()))
 
-    def _wrap(self, torch: Any, name: str, parameters: str) -> None:
-        from functools import wraps
-
+    def _wrap(self, torch: Any, name: str) -> None:
         original = getattr(torch.autograd, name)
-        running_graph = getattr(torch._C, "_current_graph_task_id", lambda: -1)
 
-        @wraps(original)
         def watched(*args: Any, **kwargs: Any) -> Any:
-            watch = self._history() if running_graph() == -1 else None
+            watch = None if is_in_backward(torch) else self._history()
             if watch is not None and (watch.in_backward or self._compiling):
                 watch = None
+            if watch:
+                args, kwargs = rereadable(args, kwargs)
             failure = None
             try:
                 if watch:
@@ -119,20 +124,14 @@ class Watcher:
                 return original(*args, **kwargs)
             except BaseException as error:
                 failure = error
-                # From Python 3.11 on, this keeps our frame out of the program's traceback.
-                error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+                drop_own_frame(error)
                 raise
             finally:
                 if watch:
-                    given = dict(zip(parameters.split(), args), **kwargs)  # noqa: B905
-                    given.setdefault("outputs", kwargs.get("tensors"))
-                    watch.after_backward(sys._getframe(1), given, failure)
+                    watch.after_backward(sys._getframe(1), by_name(name, args, kwargs), failure)
                 failure = None
 
-        setattr(torch.autograd, name, watched)
-        builtins = sys.modules.get("torch.jit._builtins")
-        if builtins is not None:  # Or `torch.jit.script` would try to compile the wrapper.
-            builtins._register_builtin(watched, "aten::" + name)
+        replace_in_autograd(torch, name, watched)
 
     def _hide_from_dynamo(self, dynamo: Any) -> None:
         """It must not compile the watcher's functions, and compiles faster without a tracer."""
@@ -154,16 +153,8 @@ class Watcher:
             dynamo.on_compile_end(on_end)
 
     def write(self, **evidence: Any) -> None:
-        import json
-
-        evidence["main"] = self.files[getattr(sys.modules["__main__"], "__file__", None) or ""]
-        evidence["started"] = self._started
-        evidence["distributed"] = "LOCAL_RANK" in os.environ
-        os.makedirs(self._folder, 0o700, exist_ok=True)
-        path = os.path.join(self._folder, f"{time.time_ns()}-{os.getpid()}")
-        with open(path, "w") as file:
-            json.dump(evidence, file, default=lambda key: None)
-        os.replace(path, path + ".json")  # A launcher may kill this process at any moment.
+        evidence.update(main=self.files.main(), started=self._started)
+        save(self._folder, time.time_ns(), dict(evidence, distributed="LOCAL_RANK" in os.environ))
         if self._report and not hasattr(self, "_exit"):
             self._exit, os._exit = os._exit, self._finish_and_exit  # type: ignore[assignment]
 

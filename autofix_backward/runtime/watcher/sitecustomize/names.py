@@ -5,6 +5,8 @@ from __future__ import annotations
 import sys
 from itertools import islice
 
+from .files import attributes_of
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator, Sequence
@@ -94,14 +96,11 @@ class NameFinder:
         if cls is torch.nn.Parameter or (kind is None and not cls.__dictoffset__):
             kind = ""
         elif kind is None:
-            kind = "object" if self._is_users(sys.modules.get(cls.__module__)) else "foreign"
+            kind = "object" if self._files.of_module(sys.modules.get(cls.__module__)) else "foreign"
         if len(self._kinds) > 2_000:  # Some programs make a class in every step.
             self._kinds.clear()
         self._kinds[cls] = kind
         return kind
-
-    def _is_users(self, module: object) -> bool:
-        return module is not None and bool(self._files[attributes_of(module).get("__file__") or ""])
 
     def _members(self, value: Any, kind: str) -> Iterable[tuple[Any, Any]]:
         if kind == "module":
@@ -114,30 +113,19 @@ class NameFinder:
             base: Any = next(cls for cls in self._sequences if isinstance(value, cls))
             length = base.__len__(value)
             return [((i,), base.__getitem__(value, i)) for i in _ends(range(length), length)]
-        if kind == "import" and not self._is_users(value):
+        if kind == "import" and not self._files.of_module(value):
             return ()
         return [item for item in attributes_of(value).items() if str(item[0])[:2] != "__"]
 
     def _module_members(self, module: Any) -> Iterator[tuple[Any, Any]]:
         attributes = attributes_of(module)
         if isinstance(attributes.get("_c"), self._torch._C.ScriptModule):
-            for name, value in self._torch._C._jit_debug_module_iterators(module._c)[
-                "named_attributes"
-            ]:
-                yield name, value
+            yield from self._torch._C._jit_debug_module_iterators(module._c)["named_attributes"]
         else:
             yield from (i for i in attributes.items() if i[0] not in self._module_internals)
             yield from attributes.get("_buffers", {}).items()
         for name, child in attributes.get("_modules", {}).items():
             yield name if name.isidentifier() else (int(name) if name.isdigit() else name,), child
-
-
-def attributes_of(value: object) -> dict[str, Any]:
-    try:
-        attributes = object.__getattribute__(value, "__dict__")
-    except AttributeError:
-        return {}
-    return attributes if isinstance(attributes, dict) else {}
 
 
 def _ends(items: Any, length: int) -> Iterable[Any]:

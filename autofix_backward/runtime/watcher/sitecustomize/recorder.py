@@ -11,9 +11,9 @@ import os
 import sys
 
 from .faults import FaultFinder, name_of, size_of, weight_names
-from .graphs import retains
+from .graphs import retains, weights_of
 from .reuse import entries, factors, shapes, weights_behind
-from .training import has_gradient, save, weights_of
+from .training import has_gradient
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -51,6 +51,8 @@ class Recorder(FaultFinder):
         self._inputs: dict[int, list[Any]] = {}
         self._undo: list[Any] = []
         self._is_outdated = False
+        self._before: tuple[int, dict[str, Any]] = 0, {}  # A step's backwards and gradients.
+        self._values: list[Any] = []  # Its weights, where they are held still.
         generator = torch.Generator().manual_seed(_SEED)
         self._basis = torch.randn(_PROJECTIONS, _FOLD, generator=generator) / _PROJECTIONS**0.5
         torch.manual_seed(_SEED)
@@ -287,9 +289,8 @@ class Recorder(FaultFinder):
             "unused": [key for w, key in self._keys.values() if id(w) in uncalled],
             "seeded": self.torch.initial_seed() != _SEED,
             "stopped": stopped,
-            "broken": self.broken,
         }
-        save(self._setup["folder"], record)
+        self.write(self._setup["folder"], record)
 
 
 def _zeros(gradients: Any) -> Any:

@@ -7,7 +7,6 @@ import os
 import sys
 
 from .faults import FaultFinder
-from .training import save
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,7 +23,7 @@ class StepLimit(FaultFinder):
     def __init__(self, torch: Any, files: UserFiles, limit: int, evidence: str) -> None:
         super().__init__(torch, files)
         self._limit, self._folder = limit, evidence + SUFFIX
-        self._main = files[getattr(sys.modules["__main__"], "__file__", None) or ""]
+        self._main = files.main()
         self._checked = 0
         self._is_saved = False
         atexit.register(self._save)
@@ -49,11 +48,13 @@ class StepLimit(FaultFinder):
             self.tell(self.look_at_weights)
             faults = self.tell(self.faults) or []
             self.listens = False
-            seen: dict[str, Any] = {
+            seen = {
+                "main": self._main,
                 "steps": self.steps,
                 "checked": self._checked,
-                "broken": self.broken,
+                "rounds": self.rounds,
+                "leaves_out": self.leaves_out,
+                "distributed": "LOCAL_RANK" in os.environ,
+                "faults": faults,
             }
-            seen.update(rounds=self.rounds, distributed="LOCAL_RANK" in os.environ)
-            seen.update(leaves_out=self.leaves_out)
-            save(self._folder, dict(seen, main=self._main, faults=faults))
+            self.write(self._folder, seen)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .names import attributes_of
+from .files import attributes_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _PER_LINE, _IN_ALL = 16, 20_000
 _STORES = ("STORE_FAST", "STORE_NAME", "STORE_GLOBAL", "STORE_DEREF")
+_DEFINING = ("IMPORT", "MAKE_FUNCTION")
 _LOADS = ("LOAD_FAST", "LOAD_NAME", "LOAD_GLOBAL", "LOAD_DEREF")
 
 
@@ -64,8 +65,11 @@ def _stores_by_line(code: CodeType) -> dict[int, list[Store]]:
     for index, step in enumerate(steps):
         line, before = starts.get(step.offset) or line, steps[index - 1]
         end = before.argval if before.opname == "FOR_ITER" else float("inf")
-        if step.opname in _STORES and not before.opname.startswith(("IMPORT", "MAKE_FUNCTION")):
-            found.setdefault(line, []).append((step.offset, end, step.argval, ""))
+        if step.opname.startswith(_STORES) and not before.opname.startswith(_DEFINING):
+            # From Python 3.13 on, one instruction may store a name, and store or load a second.
+            names = [step.argval] if type(step.argval) is str else step.argval
+            for name in names[: step.opname.count("STORE")]:
+                found.setdefault(line, []).append((step.offset, end, name, ""))
         elif step.opname == "STORE_ATTR" and before.opname.startswith(_LOADS):
             owner = before.argval if type(before.argval) is str else before.argval[-1]
             found.setdefault(line, []).append((step.offset, end, owner, step.argval))

@@ -5,8 +5,19 @@ from __future__ import annotations
 import os
 import sys
 
+from .attaching import (
+    PARAMETERS,
+    by_name,
+    compile_test,
+    drop_own_frame,
+    hook_steps,
+    is_in_backward,
+    replace_in_autograd,
+    rereadable,
+)
 from .errors import is_from_a_signal
-from .graphs import leading_to, tensors_in, walk_graph
+from .files import save
+from .graphs import nodes_run, outputs_of, roots_of, tensors_in, walk_graph
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,28 +26,16 @@ if TYPE_CHECKING:
 
     from .files import UserFiles
 
-_PARAMETERS = {
-    "backward": "tensors grad_tensors retain_graph create_graph grad_variables inputs",
-    "grad": "outputs inputs grad_outputs retain_graph create_graph",
-}
-
 
 class BackwardCall:
     def __init__(self, name: str, arguments: dict[str, Any]) -> None:
         self.arguments = arguments  # A listener may change them.
         self.accumulates = name == "backward"
-        self.outputs = tensors_in(arguments["tensors" if self.accumulates else "outputs"])
-        self.roots = [tensor.grad_fn for tensor in self.outputs if tensor.grad_fn]
+        self.outputs, self.roots = outputs_of(arguments), roots_of(arguments)
         edges, leaves = walk_graph(self.roots)
-        self.weights = [leaf.variable for leaf in leaves]
-        if arguments.get("inputs") is not None:  # Only what leads to them is run.
-            inputs = tensors_in(arguments["inputs"])
-            wanted = set(map(id, inputs))
-            targets = [leaf for leaf in leaves if id(leaf.variable) in wanted]
-            ran = leading_to([*targets, *(t.grad_fn for t in inputs if t.grad_fn)], edges)
-            edges = {node: edges[node] for node in edges if node in ran}
-            self.weights = inputs
-        self.nodes = {node: inputs for node, inputs in edges.items() if inputs}
+        ran, wanted = nodes_run(arguments, edges, leaves), arguments.get("inputs")
+        self.weights = [leaf.variable for leaf in leaves] if wanted is None else tensors_in(wanted)
+        self.nodes = {node: inputs for node, inputs in edges.items() if inputs and node in ran}
 
 
 class Listener:
@@ -51,8 +50,8 @@ class Listener:
         self.steps = 0
         self.listens = True
         self.broken: str | None = None
-        self._is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", bool)
-        for name in _PARAMETERS:
+        self._is_compiling = compile_test(torch)
+        for name in PARAMETERS:
             self._wrap(name)
         self._hook_optimizers()
 
@@ -83,18 +82,18 @@ class Listener:
     def stack(self) -> list[tuple[str, int]]:
         return [entry[:2] for entry in self.files.stack(self.files.frames(sys._getframe()))]
 
-    def _wrap(self, name: str) -> None:
-        from functools import wraps
+    def write(self, folder: str, data: dict[str, Any]) -> None:
+        save(folder, os.environ.get("RANK", "0"), dict(data, broken=self.broken))
 
+    def _wrap(self, name: str) -> None:
         original = getattr(self.torch.autograd, name)
-        running_graph = getattr(self.torch._C, "_current_graph_task_id", lambda: -1)
         is_transformed = getattr(self.torch._C, "_are_functorch_transforms_active", bool)
 
-        @wraps(original)
         def heard(*args: Any, **kwargs: Any) -> Any:
             call = result = failure = None
-            if self.listens and running_graph() == -1 and not is_transformed():
-                given = dict(zip(_PARAMETERS[name].split(), args), **kwargs)  # noqa: B905
+            if self.listens and not is_in_backward(self.torch) and not is_transformed():
+                args, kwargs = rereadable(args, kwargs)
+                given = by_name(name, args, kwargs)
                 call = self.tell(BackwardCall, name, given) if len(given) >= len(args) else None
             if call:
                 self.tell(self.before_backward, call)
@@ -104,17 +103,14 @@ class Listener:
                 return result
             except BaseException as error:
                 failure = error
-                _drop_own_frame(error)
+                drop_own_frame(error)
                 raise
             finally:
                 if call:
                     self.tell(self.after_backward, call, result, failure)
                 failure = None
 
-        setattr(self.torch.autograd, name, heard)
-        builtins = sys.modules.get("torch.jit._builtins")
-        if builtins is not None:  # Or `torch.jit.script` would try to compile the wrapper.
-            builtins._register_builtin(heard, "aten::" + name)
+        replace_in_autograd(self.torch, name, heard)
 
     def _hook_optimizers(self) -> None:
         from functools import wraps
@@ -127,7 +123,7 @@ class Listener:
             try:
                 original(optimizer, param_group)
             except BaseException as error:
-                _drop_own_frame(error)
+                drop_own_frame(error)
                 raise
             self.tell(self.optimizers.add, optimizer)
             self.tell(self.holds, optimizer.param_groups[-1]["params"])
@@ -145,13 +141,7 @@ class Listener:
                 self.may_stop()
 
         module.Optimizer.add_param_group = add_param_group
-        if hasattr(module, "register_optimizer_step_pre_hook"):
-            module.register_optimizer_step_pre_hook(before)
-            module.register_optimizer_step_post_hook(after)
-
-
-def _drop_own_frame(error: BaseException) -> None:
-    error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+        hook_steps(before, after)
 
 
 def _is_within_a_step() -> bool:
@@ -163,20 +153,6 @@ def _is_within_a_step() -> bool:
     return frame is not None
 
 
-def weights_of(optimizer: Any) -> list[Any]:
-    return [weight for group in optimizer.param_groups for weight in group["params"]]
-
-
 def has_gradient(weight: Any) -> bool:
     gradient = weight.grad if weight.is_leaf else None
     return gradient is not None and (gradient.is_sparse or bool(gradient.any()))
-
-
-def save(folder: str, data: dict[str, Any]) -> None:
-    import json
-
-    os.makedirs(folder, 0o700, exist_ok=True)
-    path = os.path.join(folder, f"{os.environ.get('RANK', '0')}-{os.getpid()}")
-    with open(path, "w") as file:
-        json.dump(data, file)
-    os.replace(path, path + ".json")

@@ -6,7 +6,7 @@ import sys
 from _weakref import ref
 from itertools import count
 
-from .names import attributes_of
+from .files import attributes_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -79,7 +79,7 @@ class Describer:
         if cls is _FUNCTION or cls is _BUILTIN:
             return self._function(value, depth)
         if cls is _MODULE:
-            path = self._files[attributes_of(value).get("__file__") or ""]
+            path = self._files.of_module(value)
             return {"kind": "module" if path else "library", "path": path, "name": value.__name__}
         if cls is self._method:
             parts = {"func": value.__func__, "args": (value.__self__,), "keywords": {}}
@@ -131,7 +131,7 @@ class Describer:
             return self.of_code(code, free, min(depth, 3))
         module, name = function.__module__, function.__name__
         is_exported = attributes_of(sys.modules.get(module)).get(name) is function
-        if not is_exported or self._files[attributes_of(sys.modules[module]).get("__file__") or ""]:
+        if not is_exported or self._files.of_module(sys.modules[module]):
             return OTHER
         return {"kind": "library", "name": f"{module}.{name}".replace("_C._nn.", "nn.functional.")}
 

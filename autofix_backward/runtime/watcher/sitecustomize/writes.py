@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from _weakref import ref
 
-from .names import attributes_of
+from .files import attributes_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
