@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from itertools import combinations
 
 from autofix_backward.facts.containers import Container, Object
@@ -18,7 +18,7 @@ from autofix_backward.interpreter.entry_points import MAIN
 from autofix_backward.libraries.torch.tensors import SHAPE
 from autofix_backward.queries import gaps
 from autofix_backward.queries.options import optional_count
-from autofix_backward.queries.places import locate, place_of, total_of
+from autofix_backward.queries.places import Location, locate, place_of, total_of
 from autofix_backward.queries.premises import assume, least
 from autofix_backward.queries.reuse import ReuseEvidence, backward_location, entries
 from autofix_backward.queries.usage import part_of
@@ -126,14 +126,23 @@ def _is_torch(evidence: ReuseEvidence) -> Iterator[Basis]:
         yield assume(Kind.IS_TORCH, place, text, evidence.backward.is_weighted)
 
 
-def open_tests(execution: Execution) -> frozenset[Hashable]:
+def need_several_options(executions: Iterable[Execution]) -> bool:
+    """One open test is a way to run the program. Two that must coincide may exclude each other."""
+    pairs = combinations(map(_open_tests, executions), 2)
+    return any(first - second and second - first for first, second in pairs)
+
+
+def options_combine(place: Location) -> Basis:
+    return assume(Kind.PATH, place, "the options that lead here can be set together", True)
+
+
+def _open_tests(execution: Execution) -> frozenset[Hashable]:
     """The open tests, other than periods, that had to come out as they did for it to run."""
     guessed = (question for each in execution.outwards() for question in each.guessed)
     return frozenset(question for question in guessed if not isinstance(question, Period))
 
 
 def _path(evidence: ReuseEvidence) -> Iterator[Basis]:
-    """One open test is a way to run the program. Two that must coincide may exclude each other."""
     needed = [evidence.earlier.execution, evidence.backward.execution]
     needed = needed[1:] if evidence.earlier.site is evidence.backward.site else needed
     for branch in _skipped(evidence):
@@ -143,11 +152,8 @@ def _path(evidence: ReuseEvidence) -> Iterator[Basis]:
             yield assume(Kind.PATH, test, f"{test.quoted} changes from step to step", True)
         elif not branch.changes:
             needed.append(branch)
-    for first, second in combinations(map(open_tests, needed), 2):
-        if first - second and second - first:
-            place = backward_location(evidence.backward)
-            yield assume(Kind.PATH, place, "the options that lead here can be set together", True)
-            return
+    if need_several_options(needed):
+        yield options_combine(backward_location(evidence.backward))
 
 
 def _second_pass(evidence: ReuseEvidence) -> Iterator[Basis]:

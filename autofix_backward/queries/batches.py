@@ -91,16 +91,11 @@ def _shuffle_flags(evidence: ReuseEvidence) -> Iterator[Value]:
             value = value.owner
 
 
-def _given(evidence: ReuseEvidence) -> list[Store]:
-    step = evidence.previous_step
-    return [x for x in evidence.trace.stores if step.covers(x.time) and not x.had_graph]
-
-
 def _inputs(evidence: ReuseEvidence) -> set[Hashable]:
     """The step's own variables that go into what it hands on."""
     making, frame = progress.making(evidence), evidence.previous_step.frame
     inner = {name for each in making if each.is_pass for name in progress.variables(each)}
-    own = {each.key for each in _given(evidence) if each.execution.frame is frame}
+    own = {each.key for each in progress.data_stores(evidence) if each.execution.frame is frame}
     return own & progress.names_read(making) - inner
 
 
@@ -109,7 +104,9 @@ def _calls(execution: Execution, functions: Collection[str]) -> bool:
 
 
 def _subscripts(evidence: ReuseEvidence) -> Iterator[ast.Subscript]:
-    executions = progress.making(evidence) | {each.execution for each in _given(evidence)}
+    executions = progress.making(evidence) | {
+        each.execution for each in progress.data_stores(evidence)
+    }
     nodes = (node for each in executions for node in header(each.syntax))
     return (node for node in nodes if isinstance(node, ast.Subscript))
 
@@ -146,7 +143,7 @@ def _draws(evidence: ReuseEvidence, functions: Collection[str]) -> list[Store]:
     step, orders = evidence.previous_step, _orders(evidence)
     return [
         each
-        for each in _given(evidence)
+        for each in progress.data_stores(evidence)
         if not isinstance(each.execution.syntax, ast.AugAssign)
         if (
             _is_draw(getattr(step.syntax, "iter", None), _PERMUTATIONS, orders)
@@ -162,8 +159,10 @@ def _drawn(evidence: ReuseEvidence, functions: Collection[str]) -> set[Hashable]
     ran = evidence.history.started(step.start + 1, step.end)
     drawing = [each for each in ran if _calls(each, functions)]
     drawn: set[Hashable] = set()
-    placed = {each.key for each in _given(evidence)}  # Until the step sets them, they are old.
-    for store in _given(evidence):
+    placed = {
+        each.key for each in progress.data_stores(evidence)
+    }  # Until the step sets them, they are old.
+    for store in progress.data_stores(evidence):
         execution = store.execution
         read = progress.names_read([execution])
         is_random = read & drawn or any(execution.covers(each.start) for each in drawing)

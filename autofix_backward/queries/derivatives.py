@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from autofix_backward.facts.containers import Container, Object, tensors_in
 from autofix_backward.facts.executions import Execution, Syntax
-from autofix_backward.facts.graph import LAYER, LOSS, VIEW, Backward, Node, Tensor, ancestors
+from autofix_backward.facts.graph import LAYER, LOSS, Backward, Node, Tensor, ancestors
 from autofix_backward.facts.values import External, Value
 from autofix_backward.libraries.torch import module_tree
 from autofix_backward.libraries.torch.operations import OPERATIONS
@@ -19,11 +19,12 @@ from autofix_backward.queries.gaps import within_reach
 from autofix_backward.queries.places import Location, locate
 from autofix_backward.queries.reuse import above
 from autofix_backward.queries.run import Run
+from autofix_backward.queries.values.running import LINEAR
 from autofix_backward.syntax.calls import arguments, callee
 from autofix_backward.syntax.flow import header
 
 _SCALING = frozenset(("mul", "div", "dot"))
-_LINEAR = _SCALING | {"add", "sub", "neg", "sum", "mean", "scale", "stack", "clone", VIEW}
+_LINEAR = LINEAR | {"dot", "stack"}
 _CUTTING = ("detach", "item", "tolist")
 _ACCEPTING = frozenset(("item", "detach", "tolist", "float", "len", "zip", "sum", "append"))
 
@@ -84,7 +85,7 @@ def _purpose(run: Run, use: DerivativeUse) -> tuple[Purpose, bool]:
 def _meets_another_model(run: Run, use: DerivativeUse) -> bool:
     """That one may be learning to predict the derivative."""
     lifetimes, behind = run.lifetimes, ancestors([use.node])
-    own = lifetimes.leaves(ancestors(root for _, root in use.source.roots))
+    own = lifetimes.leaves(lifetimes.graph_of(use.source))
     own &= lifetimes.ownership.updates.keys()
     return any(is_model(run, x) for x in behind) and own.isdisjoint(lifetimes.leaves(behind))
 

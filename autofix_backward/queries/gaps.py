@@ -24,7 +24,11 @@ def within_reach(run: Run, values: Iterable[Value], time: int) -> set[Value]:
 
 
 def leaves_within(run: Run, values: Iterable[Value], time: int) -> set[Leaf]:
-    return {x.leaf for x in within_reach(run, values, time) if isinstance(x, Tensor) and x.leaf}
+    return leaves_among(within_reach(run, values, time))
+
+
+def leaves_among(values: Iterable[Value]) -> set[Leaf]:
+    return {each.leaf for each in values if isinstance(each, Tensor) and each.leaf}
 
 
 def graphs_of(values: Iterable[Value]) -> set[Node]:

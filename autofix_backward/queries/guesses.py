@@ -1,6 +1,6 @@
 """Guesses which of the callees that cannot be read make graphs, and which pass them on.
 
-A guess only decides what is looked at. What a finding rests on is worked out in `evidence`.
+A guess only decides what is looked at. What a finding rests on is worked out in `premises`.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ class Guesses:
         for backward in backwards:
             self._find_model(backward)
         if cells := [(node, callee) for node, callee in unread if fed_back(node)]:
-            trained = ancestors(node for each in backwards for _, node in each.roots)
+            trained = behind_roots(backwards)
             self.models.update(callee for node, callee in cells if node in trained)
         self.models |= self._generators()
         if tries_weak:
@@ -123,7 +123,7 @@ class Guesses:
         reached: set[Node] = set()
         for event in self._trace.events:
             if isinstance(event, Backward):
-                reached |= ancestors(node for _, node in event.roots)
+                reached |= behind_roots([event])
             elif isinstance(event, Update) and event.leaves is None and reached:
                 if earlier and earlier[1] is not event.optimizer:
                     start = next((each.start for each in event.execution.passes()), 0)
@@ -139,6 +139,11 @@ class Guesses:
         fed = (parent for node in own for _, parent in node.parents if parent in both)
         # What outlasts a step is its source of data.
         return [node.callee for node in fed if node.callee and node.time > step_start]
+
+
+def behind_roots(backwards: Iterable[Backward]) -> set[Node]:
+    """Whatever is guessed of them."""
+    return ancestors(root for each in backwards for _, root in each.roots)
 
 
 def _is_prepared(backward: Backward, node: Node) -> bool:
@@ -158,7 +163,7 @@ def stands_in(trace: Trace, backward: Backward, node: Node) -> bool:
 
 def misses(step: Update, backwards: Iterable[Backward]) -> bool:
     """Its weights are in sight, and these give none of them a gradient."""
-    nodes = ancestors(root for each in backwards for _, root in each.roots)
+    nodes = behind_roots(backwards)
     reached = {x for node in nodes for leaf in node.leaves for x in (leaf, leaf.part_of)}
     return bool(step.leaves) and reached.isdisjoint(step.leaves or ())
 

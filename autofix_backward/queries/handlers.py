@@ -10,7 +10,7 @@ from enum import Enum, auto
 from autofix_backward.facts.events import Update, Zeroing
 from autofix_backward.facts.executions import Execution
 from autofix_backward.facts.graph import Backward
-from autofix_backward.queries.places import walk
+from autofix_backward.queries.places import JUMPS, walk
 from autofix_backward.queries.run import Run
 from autofix_backward.syntax.calls import callee, last_name
 
@@ -102,8 +102,7 @@ def _stops(body: Sequence[ast.stmt]) -> bool:
             if all(map(_stops, taken)):
                 return True
             possible = [each for side in taken for each in side]
-        jumps = (ast.Return, ast.Break, ast.Continue)
-        if any(isinstance(node, jumps) for node in walk(possible)):
+        if any(isinstance(node, JUMPS) for node in walk(possible)):
             return False
     return False
 

@@ -8,9 +8,9 @@ from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 from autofix_backward.facts.events import Update
-from autofix_backward.facts.graph import UNSEEN, Backward, Leaf, Node, ancestors, in_order
+from autofix_backward.facts.graph import UNSEEN, Backward, Leaf, Node, in_order
 from autofix_backward.facts.trace import Trace
-from autofix_backward.queries.guesses import Guesses
+from autofix_backward.queries.guesses import Guesses, behind_roots
 from autofix_backward.queries.ownership import Ownership
 
 
@@ -57,7 +57,7 @@ class Lifetimes:
     def graph_of(self, backward: Backward) -> set[Node]:
         """All that lies behind its roots, real or not."""
         if backward not in self._graphs:
-            self._graphs[backward] = ancestors(node for _, node in backward.roots)
+            self._graphs[backward] = behind_roots([backward])
         return self._graphs[backward]
 
     def behind(self, nodes: Iterable[Node]) -> set[Node]:
@@ -74,6 +74,10 @@ class Lifetimes:
 
     def leaves(self, nodes: Iterable[Node]) -> set[Leaf]:
         return self.guesses.leaves(nodes)
+
+    def leaves_of(self, *backwards: Backward) -> set[Leaf]:
+        """Those of the nodes that they run, whether or not their `inputs` name them."""
+        return self.leaves(node for each in backwards for node in self.executed[each])
 
     def _executed(self, backward: Backward) -> list[Node]:
         nodes = in_order(self.behind(node for _, node in backward.roots))
@@ -92,7 +96,7 @@ class Lifetimes:
         return [node for node in nodes if node in needed]
 
     def leaves_reached(self, backward: Backward) -> set[Leaf]:
-        leaves = self.leaves(self.executed[backward])
+        leaves = self.leaves_of(backward)
         if backward.inputs is None:
             return leaves
         return leaves & {tensor.leaf for tensor, _ in backward.inputs}
@@ -180,7 +184,7 @@ class Lifetimes:
         for backward, nodes in self.executed.items():
             owner = self.ownership.served(backward) if ignores else None
             if not ignores and backward.inputs is None:  # A repair may change what is guessed.
-                nodes = in_order(ancestors(root for _, root in backward.roots))
+                nodes = in_order(self.graph_of(backward))
             paths: dict[Node, int] = defaultdict(int)
             for _, root in backward.roots:
                 paths[root] += 1

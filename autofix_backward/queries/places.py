@@ -19,6 +19,7 @@ from autofix_backward.syntax.scanning import Definition
 from autofix_codemods.plans import Range
 
 FileLine = tuple[Path, int]
+JUMPS = (ast.Break, ast.Continue, ast.Return)
 
 
 class Location(NamedTuple):
@@ -73,6 +74,10 @@ def seen_from(execution: Execution, syntax: Syntax, known: Collection[Frame]) ->
         if frame in known:
             break
     return found
+
+
+def is_forward(frame: Frame) -> bool:
+    return bool(frame.function and getattr(frame.function.syntax, "name", "") == "forward")
 
 
 def body_of(frame: Frame) -> list[ast.stmt]:

@@ -25,7 +25,7 @@ def takes_new_input(evidence: ReuseEvidence) -> bool:
     step = evidence.previous_step
     if not step.is_pass or evidence.earlier.framework:
         return True
-    given = {x.key for x in evidence.trace.stores if step.covers(x.time) and not x.had_graph}
+    given = {each.key for each in data_stores(evidence)}
     executions = making(evidence)
     # An inner loop goes over the same data each time, unless its own header says otherwise.
     own = {name for each in executions if each.is_pass for name in variables(each)}
@@ -53,11 +53,16 @@ def follows_the_loop(evidence: ReuseEvidence) -> bool:
     if evidence.earlier.framework or not step.is_pass or not isinstance(step.syntax, ast.For):
         return True
     given: set[Hashable] = set(variables(step))
-    for store in evidence.trace.stores:
-        if step.covers(store.time) and not store.had_graph:
-            if given & names_read([store.execution]):
-                given.add(store.key)
+    for store in data_stores(evidence):
+        if given & names_read([store.execution]):
+            given.add(store.key)
     return not given.isdisjoint(names_read(making(evidence)))
+
+
+def data_stores(evidence: ReuseEvidence) -> list[Store]:
+    """Those of the earlier step that have no graph."""
+    step = evidence.previous_step
+    return [x for x in evidence.trace.stores if step.covers(x.time) and not x.had_graph]
 
 
 def making(evidence: ReuseEvidence) -> set[Execution]:

@@ -149,9 +149,6 @@ class ReuseEvidence:
         """Those that it goes through outside the shared part."""
         return [node for node in self.lifetimes.executed[backward] if node not in self.behind]
 
-    def leaves_of(self, *backwards: Backward) -> set[Leaf]:
-        return self.lifetimes.leaves(x for each in backwards for x in self.lifetimes.executed[each])
-
     def own_passes(self, execution: Execution) -> list[Execution]:
         """Those around it that do not hold the later backward."""
         around = self.backward.execution.passes()

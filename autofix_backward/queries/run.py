@@ -149,7 +149,7 @@ class Explorer:
     ) -> list[Run]:
         return self.paths(start, known, block, self._summarises)
 
-    def in_full(self, runs: list[Run], block: Block | None = None) -> list[Run]:
+    def in_full(self, runs: list[Run], block: Block | None) -> list[Run]:
         """The same program, with every call run."""
         whole = [run for run in runs if run.trace.is_whole]
         return runs if whole == runs else self.paths(runs[0].start, whole, block)

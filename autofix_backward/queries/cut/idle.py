@@ -11,6 +11,7 @@ from autofix_backward.facts.graph import Backward, Leaf, Node, Tensor, ancestors
 from autofix_backward.queries import gaps
 from autofix_backward.queries.cut.losses import Severed, intended, is_explicit, severed
 from autofix_backward.queries.cut.trail import WRAPPING, Trail, maker, weights_lost
+from autofix_backward.queries.guesses import behind_roots
 from autofix_backward.queries.run import Run
 from autofix_backward.syntax.calls import callee
 
@@ -23,8 +24,7 @@ class Gradients:
 
     @cached_property
     def reached(self) -> set[Leaf]:
-        backwards = self._run.lifetimes.backwards
-        nodes = ancestors(node for each in backwards for _, node in each.roots)
+        nodes = behind_roots(self._run.lifetimes.backwards)
         return {leaf for node in nodes for leaf in node.leaves}
 
     @cached_property
@@ -134,7 +134,7 @@ def _escapes(run: Run, backward: Backward, leaves: Sequence[Tensor]) -> bool:
 def disguise(found: Severed) -> Execution | None:
     """The statement that makes the leaf which the backward reaches."""
     gradients = Gradients(found.run)
-    nodes = ancestors(node for _, node in found.backward.roots)
+    nodes = found.run.lifetimes.graph_of(found.backward)
     leaves = [x.leaf for x in found.backward.outputs] + [x for node in nodes for x in node.leaves]
     made = [each.made_in for each in leaves if each and gradients.is_idle(each)]
     return max(made, key=lambda each: each.start, default=None)

@@ -14,7 +14,7 @@ from autofix_backward.libraries.torch.torch_functions import SHUFFLES
 from autofix_backward.queries import gaps
 from autofix_backward.queries.cut import modes
 from autofix_backward.queries.cut.trail import REMOVABLE, Trail, weights_lost
-from autofix_backward.queries.places import Location, locate, walk
+from autofix_backward.queries.places import JUMPS, Location, locate, walk
 from autofix_backward.queries.run import Run
 from autofix_backward.syntax.nesting import nesting_of
 
@@ -129,7 +129,7 @@ def may_be_skipped(run: Run, since: int, backward: Backward) -> bool:
     """An open test after that time may leave the block before the backward."""
     around = set(backward.execution.outwards())
     return any(
-        isinstance(node, ast.Return | ast.Continue | ast.Break)
+        isinstance(node, JUMPS)
         for each in run.history.started(since, backward.execution.start)
         if each.guessed and not each.changes and each.parent in around
         for node in walk([each.syntax])

@@ -8,7 +8,6 @@ from typing import NamedTuple
 from autofix_backward.facts.graph import (
     LAYER,
     LOSS,
-    VIEW,
     Backward,
     Computation,
     Node,
@@ -20,10 +19,10 @@ from autofix_backward.queries.cut.idle import Gradients, graphless_operands
 from autofix_backward.queries.cut.losses import Severed, intended, severed
 from autofix_backward.queries.cut.trail import Trail
 from autofix_backward.queries.run import Run
+from autofix_backward.queries.values.running import LINEAR
 from autofix_backward.syntax.flow import reachable
 
 _SUMS = ("add", "sub")
-_LINEAR = (*_SUMS, "mul", "div", "neg", "mean", "sum", "clone", "scale", VIEW)
 _SCALING = (*_SUMS, "mul", "div", "neg")
 
 
@@ -40,7 +39,7 @@ def _additions(backward: Backward) -> list[Node]:
             len(node.parents) > 1
             or any(type(x) is Tensor and not x.scalar and not x.node for x in node.operands)
         )
-        return [x for _, x in node.parents] if node.operation in _LINEAR and not is_product else []
+        return [x for _, x in node.parents] if node.operation in LINEAR and not is_product else []
 
     found = reachable((node for _, node in backward.roots), parts)
     return sorted((x for x in found if x.operation in _SUMS), key=lambda each: each.time)

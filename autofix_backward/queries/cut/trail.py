@@ -19,13 +19,13 @@ from autofix_backward.facts.graph import (
 from autofix_backward.libraries.torch.dtypes import GIVE_INTEGERS
 from autofix_backward.syntax.flow import reachable
 
-DETACHING = frozenset({"detach", "detach_", "data"})
+_DETACHING = frozenset({"detach", "detach_", "data"})
 TO_NUMBER = frozenset({"item", "float"})
 EXPORTING = frozenset({"numpy", "tolist"})
 WRAPPING = frozenset(
     "tensor new_tensor as_tensor asarray from_numpy Tensor Variable Parameter".split()
 )
-REMOVABLE = DETACHING | TO_NUMBER | EXPORTING | WRAPPING | {ASKS}
+REMOVABLE = _DETACHING | TO_NUMBER | EXPORTING | WRAPPING | {ASKS}
 # These have no derivative.
 FLAT = GIVE_INTEGERS | {FOREIGN, "floordiv", "floor_divide", "sample", "to", "type", "type_as"}
 

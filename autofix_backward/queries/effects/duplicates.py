@@ -31,7 +31,7 @@ def pairs(
 
 
 def unscaled(root: Node) -> Node:
-    return root.parents[0][1] if root.operation == "scale" else root
+    return root.parents[0][1] if root.operation == "scale" and root.parents else root
 
 
 def counted_twice(paths: Sequence[Run], backward: Backward) -> Iterator[Backward]:
@@ -39,7 +39,7 @@ def counted_twice(paths: Sequence[Run], backward: Backward) -> Iterator[Backward
     for run, own, other in pairs(paths, backward):
         if other and not (own.returns or own.is_weighted or own.inputs or other.inputs):
             clears = run.history.events(Zeroing, *sorted((own.time, other.time)))
-            leaves = run.lifetimes.leaves(run.lifetimes.executed[own])
+            leaves = run.lifetimes.leaves_of(own)
             is_stepped = not leaves.isdisjoint(run.lifetimes.ownership.updates)
             if is_stepped and not clears:
                 yield other

@@ -45,7 +45,7 @@ def is_clip(paths: Sequence[Run], call: ast.expr) -> bool:
 
 def between(run: Run, first: Backward, last: Backward) -> list[GradientAccess]:
     """From the statement of one backward to that of another, in the branches not taken too."""
-    leaves = run.lifetimes.leaves(run.lifetimes.executed[first])
+    leaves = run.lifetimes.leaves_of(first)
     found = touches(run, leaves, first.execution.end, max(last.time, last.execution.end))
     return [each for each in found if each.syntax is not last.site]
 

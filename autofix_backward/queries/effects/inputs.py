@@ -42,7 +42,7 @@ def inputs_of(actions: Actions, statement: Execution, is_ours: IsOurs) -> list[I
             if resolved is None or (is_below and resolved.slots[0].key in set_inside):
                 continue
             slots = [x for x in resolved.slots if not _is_local(lookup, x, execution, is_ours)]
-            data = data_of(lookup, resolved.value, execution.start)
+            data = _data_of(lookup, resolved.value, execution.start)
             is_iterator = _is_iterator(lookup, resolved, execution.start, is_ours)
             if slots or data or is_iterator:
                 site = seen_in(statement.frame, execution, resolved.syntax)
@@ -100,7 +100,7 @@ def _is_local(lookup: Lookup, slot: Slot, execution: Execution, is_ours: IsOurs)
     return is_ours(store.time if store else None) or is_ours(lookup.birth(slot.holder))
 
 
-def data_of(lookup: Lookup, value: Value | None, time: int) -> set[Value]:
+def _data_of(lookup: Lookup, value: Value | None, time: int) -> set[Value]:
     """The attributes of a user's object count only where they are read; all of a layer's do."""
     if isinstance(value, Object) and value.library and value.cls is None:
         layers = (x for x in lookup.reach(value, time) if isinstance(x, Object) and x.cls is None)

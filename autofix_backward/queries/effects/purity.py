@@ -64,7 +64,7 @@ READING_ENVIRONMENT = ("os.getenv", "os.environ.get")
 _WALKS = ("parameters", "buffers")
 
 
-def of_function(name: str, call: ast.Call) -> CallEffect:
+def _of_function(name: str, call: ast.Call) -> CallEffect:
     package, _, last = name.rpartition(".")
     if name == "next":
         first = call.args[0] if call.args else None
@@ -119,7 +119,7 @@ def of_method(receiver: Value | None, name: str) -> CallEffect:
 
 def of_value(callee: Value | None, call: ast.Call) -> CallEffect:
     if isinstance(callee, External):
-        return of_function(callee.name, call)
+        return _of_function(callee.name, call)
     if isinstance(callee, Method):
         return of_method(callee.receiver, callee.name)
     # A constant is an optional layer that is None, on the branch that it rules out.

@@ -8,13 +8,13 @@ from autofix_backward.facts.containers import Seq
 from autofix_backward.facts.executions import Execution
 from autofix_backward.facts.values import Const, Value
 from autofix_backward.queries.lookup import Lookup
+from autofix_backward.queries.places import JUMPS
 from autofix_backward.queries.run import Run
 from autofix_backward.syntax import names
 from autofix_backward.syntax.calls import callee
 from autofix_backward.syntax.nesting import nesting_of
 
 _COUNTING = frozenset("enumerate len range zip".split())
-_JUMPS = ast.Break | ast.Continue | ast.Return
 
 
 def sets_the_same_entries(run: Run, write: Execution) -> bool:
@@ -33,7 +33,7 @@ def sets_the_same_entries(run: Run, write: Execution) -> bool:
         return False
     counters = names.names_in(*(each.target for each in loops))
     body = [each for each in names.own_statements(loops) if each not in loops]
-    if any(isinstance(x, _JUMPS) or counters & names.writes(x) for x in body):
+    if any(isinstance(x, JUMPS) or counters & names.writes(x) for x in body):
         return False
     if any(table.id in names.names_read(x) for x in body if x is not statement):
         return False

@@ -11,7 +11,7 @@ from autofix_backward.facts.graph import Leaf, MaybeCopy, Node, Tensor, Unknown
 from autofix_backward.findings import KNOWN, Basis, Kind
 from autofix_backward.interpreter.entry_points import MAIN
 from autofix_backward.queries import gaps
-from autofix_backward.queries.assumptions import open_tests
+from autofix_backward.queries.assumptions import need_several_options, options_combine
 from autofix_backward.queries.inplace import copies
 from autofix_backward.queries.inplace.overwrites import Overwrite
 from autofix_backward.queries.inplace.writers import written
@@ -88,14 +88,10 @@ def _no_copy(run: Run, step: MaybeCopy | None) -> Basis:
 
 
 def _path(run: Run, write: Write, since: int, needed: list[Execution]) -> Basis:
-    """One open test is a way to run the program. Two that must coincide may exclude each other."""
     built = [write.layer.execution] if write.layer else []
     needed = [write.execution, *needed, *built, *_rebinding(run, write, since)]
-    tests = set(map(open_tests, needed))
-    are_several = any(first - second and second - first for first in tests for second in tests)
-    if are_several or any(map(_is_picked_from_a_list, built)):
-        text = "the options that lead here can be set together"
-        return assume(Kind.PATH, written(write), text, True)
+    if need_several_options(needed) or any(map(_is_picked_from_a_list, built)):
+        return options_combine(written(write))
     return KNOWN
 
 

@@ -6,10 +6,10 @@ import ast
 import re
 
 from autofix_backward.facts.events import Write, WriteKind
-from autofix_backward.facts.executions import Execution, Frame, Syntax
+from autofix_backward.facts.executions import Execution, Syntax
 from autofix_backward.facts.graph import OUTPUT, Computation, Node, Saved, Tensor
 from autofix_backward.libraries.torch.operations import OPERATIONS, Effect
-from autofix_backward.queries.places import Location, frames, keyword, locate
+from autofix_backward.queries.places import Location, frames, is_forward, keyword, locate
 from autofix_backward.queries.run import Run
 from autofix_backward.queries.values.aliases import names_from_torch
 from autofix_backward.syntax.calls import arguments, callee
@@ -50,10 +50,6 @@ def variable(write: Write) -> ast.Name | None:
     while isinstance(tensor, ast.Subscript) or OPERATIONS.get(callee(tensor)) is Effect.VIEW:
         tensor = getattr(getattr(tensor, "func", tensor), "value", ast.Constant(None))
     return tensor if isinstance(tensor, ast.Name) else None
-
-
-def is_forward(frame: Frame) -> bool:
-    return bool(frame.function and getattr(frame.function.syntax, "name", "") == "forward")
 
 
 def is_within_forward(step: Write | Node | Computation) -> bool:

@@ -216,7 +216,7 @@ def _in_container(run: Run, first: Store, second: Store, trained: set[Syntax]) -
             if load.execution.syntax is not first.execution.syntax
         )
         # One entry for each of several networks is no entry for each step.
-        weights = [run.lifetimes.leaves(run.lifetimes.executed[each]) for each in (before, now)]
+        weights = [run.lifetimes.leaves_of(each) for each in (before, now)]
         is_step = (holder.open or bool(steps)) and bool(set.intersection(*weights))
         return Leak(run, (), second, terms, now) if is_step and not used_later else None
     if not spent and holder.open and _only_evaluates(run, first, second, idle, trained):

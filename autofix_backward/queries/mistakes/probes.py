@@ -22,7 +22,7 @@ def first(evidence: ReuseEvidence) -> Probe | None:
     run, lifetimes, ownership = evidence.run, evidence.lifetimes, evidence.ownership
     last = evidence.backwards[-1]
     for backward in (each for each in evidence.backwards if not each.returns):
-        reached = evidence.leaves_of(backward)
+        reached = evidence.lifetimes.leaves_of(backward)
         stepped = reached & ownership.updates.keys()
         reads = [
             each

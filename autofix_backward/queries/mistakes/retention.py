@@ -10,12 +10,13 @@ from autofix_backward.facts.containers import Container, Object, tensors_in
 from autofix_backward.facts.events import Update
 from autofix_backward.facts.executions import FOREVER
 from autofix_backward.facts.gaps import Gap
-from autofix_backward.facts.graph import VIEW, Backward, Leaf, Node, Tensor, Unknown, ancestors
+from autofix_backward.facts.graph import VIEW, Backward, Leaf, Node, Tensor, Unknown
 from autofix_backward.facts.scopes import Function, Scope
 from autofix_backward.facts.values import NONE, Value
 from autofix_backward.findings import Basis, Kind, quoted
 from autofix_backward.interpreter.entry_points import MAIN
 from autofix_backward.queries import gaps
+from autofix_backward.queries.guesses import behind_roots
 from autofix_backward.queries.places import Location, body_of, frames, is_true, locate, walk
 from autofix_backward.queries.premises import assume
 from autofix_backward.queries.run import Run
@@ -125,7 +126,7 @@ class Unseen:
         graph = lifetimes.graph_of(backward)
         others = (x for x in lifetimes.backwards if x is not backward)
         again = (x for x in others if x.time > backward.time or x.site is backward.site)
-        shared = ancestors(root for each in again for _, root in each.roots)
+        shared = behind_roots(again)
         used = {gaps.whole_of(each) for node in shared for each in node.operands}
         for node in graph:
             place = locate(node.execution, node.site)
@@ -163,17 +164,22 @@ class Unseen:
             weights, hooked, nodes = self._reaches[index]
             has_graph = not nodes.isdisjoint(graph)
             place = locate(gap.execution, gap.site)
-            if gap.time < backward.time:
-                if has_graph or not weights.isdisjoint(leaves):
-                    yield _keeps_no_graph(place, has_graph and gap.is_for_effect)
-            elif has_graph or not (gap.site in self._forwards or hooked.isdisjoint(leaves)):
-                yield assume(Kind.NO_EFFECT, place, f"{place.quoted} calls no backward", True)
+            if gap.time > backward.time:
+                if has_graph or not (gap.site in self._forwards or hooked.isdisjoint(leaves)):
+                    yield assume(Kind.NO_EFFECT, place, f"{place.quoted} calls no backward", True)
+            elif has_graph:
+                text = f"{place.quoted} does not keep the graph"
+                yield assume(Kind.NO_EFFECT, place, text, gap.is_for_effect)
+            elif isinstance(gap.site, ast.Call) and not weights.isdisjoint(leaves):
+                yield _keeps_no_graph(place, False)  # It may have hooked a forward.
 
     def _reach(self, gap: Gap) -> _Reach:
         calls = any(isinstance(each, ast.Call) for each in _code_of(gap))
         kept = self._opaque.kept_by(gap.values, gap.time) if calls else set()
         given = gaps.within_reach(self._run, gap.values, gap.time)
-        return _Reach(_leaves(given), _leaves(kept), gaps.graphs_of(kept | given))
+        return _Reach(
+            gaps.leaves_among(given), gaps.leaves_among(kept), gaps.graphs_of(kept | given)
+        )
 
 
 def _keeps_no_graph(place: Location, is_weak: bool) -> Basis:
@@ -183,10 +189,6 @@ def _keeps_no_graph(place: Location, is_weak: bool) -> Basis:
 
 def _needs_no_graph(place: Location) -> Basis:
     return assume(Kind.PATH, place, f"{place.quoted} needs no retained graph", True)
-
-
-def _leaves(values: set[Value]) -> set[Leaf]:
-    return {each.leaf for each in values if isinstance(each, Tensor) and each.leaf}
 
 
 def _is_tuple(value: Value) -> bool:

@@ -86,7 +86,7 @@ def _may_be_wanted(evidence: ReuseEvidence, non_owner: Backward) -> bool:
     other = evidence.backward if non_owner is evidence.earlier else evidence.earlier
     head = lifetimes.leaves(above(evidence.nodes, lifetimes.executed[non_owner]) - evidence.nodes)
     if head:  # A head's may be for another optimizer's trunk; a discriminator's is not.
-        return head.isdisjoint(evidence.leaves_of(other))
+        return head.isdisjoint(evidence.lifetimes.leaves_of(other))
     return not roles.as_a_reference(evidence, non_owner)
 
 

@@ -11,14 +11,14 @@ from functools import cached_property
 from autofix_backward.facts.containers import Container
 from autofix_backward.facts.executions import Execution
 from autofix_backward.facts.gaps import Gap
-from autofix_backward.facts.graph import Leaf, Tensor
+from autofix_backward.facts.graph import Leaf
 from autofix_backward.facts.scopes import Function
 from autofix_backward.facts.values import Value
 from autofix_backward.project.source import Source
 from autofix_backward.queries import gaps
 from autofix_backward.queries.order.steps import SCHEDULER, is_scaler, receiver
 from autofix_backward.queries.order.timelines import Act, Timeline, reached_by
-from autofix_backward.queries.places import body_of
+from autofix_backward.queries.places import JUMPS, body_of
 from autofix_backward.queries.run import Run
 from autofix_backward.syntax.backwards import may_call_backward
 from autofix_backward.syntax.calls import callee
@@ -46,7 +46,6 @@ _HARMLESS = frozenset(
     """.split()
 )
 _AVERAGE = re.compile(r"(?<![a-z])(?:ema|swa)(?![a-z])", re.IGNORECASE)  # It only reads weights.
-_JUMPS = (ast.Break, ast.Continue, ast.Return)
 
 
 class Unseen:
@@ -166,7 +165,7 @@ class Unseen:
             return False
         given = gaps.within_reach(self._run, gap.values, gap.time)
         given |= self._kept(gap)
-        leaves = {each.leaf for each in given if isinstance(each, Tensor)}
+        leaves = gaps.leaves_among(given)
         return not (optimizers.isdisjoint(given) and leaves.isdisjoint(_weights(timeline)))
 
     def _kept(self, gap: Gap) -> set[Value]:
@@ -189,7 +188,7 @@ def _with_items(values: Sequence[Value]) -> Iterator[Value]:
 
 
 def _ends_in_jump(block: Sequence[ast.stmt]) -> bool:
-    return bool(block) and isinstance(block[-1], _JUMPS)
+    return bool(block) and isinstance(block[-1], JUMPS)
 
 
 def _jumped_over(branch: Execution, jump: ast.stmt) -> list[ast.stmt]:

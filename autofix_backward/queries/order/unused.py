@@ -13,6 +13,7 @@ from autofix_backward.facts.graph import Backward
 from autofix_backward.facts.values import Value
 from autofix_backward.interpreter.entry_points import MAIN
 from autofix_backward.libraries.torch.optimizers import leaves_of
+from autofix_backward.queries.effects.duplicates import unscaled
 from autofix_backward.queries.order.guards import apart, guards, in_one_pass, is_regular
 from autofix_backward.queries.order.steps import may_be_optimizer, receiver
 from autofix_backward.queries.order.timelines import Act, Action, Timeline, is_for, reached_by
@@ -223,8 +224,7 @@ def is_below_loop(found: Discarded) -> bool:
 def is_share(fill: Action) -> bool:
     """The loss is divided, or the loop is over the parts of one batch."""
     assert fill.backward
-    roots = [root for _, root in fill.backward.roots]
-    last = [x.parents[0][1] if x.operation == "scale" and x.parents else x for x in roots]
+    last = [unscaled(root) for _, root in fill.backward.roots]
     loops = fill.execution.passes()
     over = ast.unparse(getattr(loops[0].syntax, "iter", ast.Pass()))
     return len(loops) > 2 or any("div" in x.operation for x in last) or bool(_PARTS.search(over))

@@ -56,12 +56,10 @@ def given(run: Run) -> Iterator[NonLeaf]:
                 nodes = ancestors([node])
                 if not any(each.callee and not each.callee.is_model for each in nodes):
                     basis = KNOWN.union(*(each.basis for each in nodes))
-                    yield NonLeaf(
-                        tensor, node, _value(run, tensor, node, group), group, True, basis
-                    )
+                    yield NonLeaf(tensor, node, _value(run, tensor, node), group, True, basis)
 
 
-def _value(run: Run, tensor: Tensor, node: Node, group: ParameterGroup) -> Location:
+def _value(run: Run, tensor: Tensor, node: Node) -> Location:
     """Where it is computed; or, if a model does that, where it gets its name."""
     store = next((x for x in run.trace.stores if x.value is tensor), None)
     is_own = any(leaf.made_in is node.execution for x in ancestors([node]) for leaf in x.leaves)

@@ -43,8 +43,7 @@ class Strays:
         return [each for each in self.run.history.events(Update) if each.optimizer in self.held]
 
     def reached(self, backward: Backward) -> set[Leaf]:
-        lifetimes = self.run.lifetimes
-        return lifetimes.leaves(lifetimes.executed[backward]) if backward.inputs is None else set()
+        return self.run.lifetimes.leaves_of(backward) if backward.inputs is None else set()
 
     @cached_property
     def leaves(self) -> dict[Leaf, Backward]:
@@ -74,7 +73,7 @@ class Strays:
         is_partly_seen = any(x.optimizer not in self.held for x in run.trace.parameter_groups)
         return may_be_extended or is_partly_seen or bool(blind & zeroers - self.held.keys())
 
-    def step_after(self, backward: Backward, holding: Collection[Leaf] = ()) -> Update | None:
+    def step_after(self, backward: Backward, holding: Collection[Leaf]) -> Update | None:
         """The next one of an optimizer that has one of those weights, if any are given."""
         for step in self.steps:
             if step.time > backward.time and step.optimizer:

@@ -13,7 +13,7 @@ from autofix_backward.facts.executions import FOREVER, Execution
 from autofix_backward.facts.graph import LAYER, Backward, Leaf
 from autofix_backward.facts.values import Value
 from autofix_backward.queries import gaps
-from autofix_backward.queries.places import frames
+from autofix_backward.queries.places import frames, is_forward
 from autofix_backward.queries.untrained.strays import Strays
 from autofix_backward.syntax.calls import callee
 from autofix_backward.syntax.names import names_in
@@ -97,7 +97,7 @@ def made_anew(strays: Strays) -> Iterator[MadeAnew]:
     """Layers that each call of a module makes again."""
     made: dict[Execution, list[Leaf]] = defaultdict(list)
     for leaf in strays.leaves:
-        if leaf.layer and (execution := in_forward(leaf)):
+        if leaf.layer and (execution := _in_forward(leaf)):
             made[execution].append(leaf)
     changed = {x for each in strays.run.history.events(Update) for x in each.leaves or ()}
     for execution, leaves in made.items():
@@ -120,14 +120,10 @@ def made_anew(strays: Strays) -> Iterator[MadeAnew]:
             yield MadeAnew(execution, module, leaves, backward, step)
 
 
-def in_forward(leaf: Leaf) -> Execution | None:
+def _in_forward(leaf: Leaf) -> Execution | None:
     """The statement of a module's method that makes it, while the module's `forward` runs."""
     around = list(leaf.made_in.outwards())
-    running = {
-        x.frame.receiver
-        for x in around
-        if x.frame.function and getattr(x.frame.function.syntax, "name", "") == "forward"
-    }
+    running = {x.frame.receiver for x in around if is_forward(x.frame)}
     return next(
         (x for x in around if x.frame.receiver and x.frame.receiver in running and x.is_statement),
         None,

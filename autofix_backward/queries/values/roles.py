@@ -62,7 +62,7 @@ def is_a_target_at(joint: Node) -> bool:
 
 def is_overwritten(evidence: ReuseEvidence) -> bool:
     """The weights behind it are copied from others, as those of a target network are."""
-    run, others = evidence.run, evidence.leaves_of(evidence.backward) - evidence.leaves
+    run, others = evidence.run, evidence.lifetimes.leaves_of(evidence.backward) - evidence.leaves
     ours, theirs = (
         any(x.optimizer is None for x in evidence.updates_of(each))
         for each in (evidence.leaves, others)
@@ -84,7 +84,7 @@ def is_a_sample(evidence: ReuseEvidence, non_owner: Backward) -> bool:
     dependent = above(evidence.behind, own) - evidence.behind
     head = lifetimes.leaves(dependent)
     others = (each for each in evidence.backwards if each.place != non_owner.place)
-    judges = evidence.leaves_of(*others) & lifetimes.leaves(set(own) - dependent)
+    judges = evidence.lifetimes.leaves_of(*others) & lifetimes.leaves(set(own) - dependent)
     return bool(head) and head <= judges
 
 

@@ -18,8 +18,6 @@ from autofix_backward.queries.places import total_of
 from autofix_backward.queries.reuse import ReuseEvidence
 from autofix_backward.syntax.calls import callee
 
-_FEW_CALLS = 3  # More read better as one walk over the model.
-
 
 def methods(holder: Value, key: Hashable, cutting: bool) -> dict[str, Function | None]:
     """The methods without arguments that assign the attribute: to cut it, or else to reset it."""

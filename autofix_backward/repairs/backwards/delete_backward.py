@@ -216,7 +216,7 @@ class Deletion:
         plans += [replacing(each.place, name) for each in reads]
         lifetimes = self._lifetimes
         earlier = (each for each in lifetimes.backwards if each.time < needless.time)
-        is_first = value.leaf not in self._evidence.leaves_of(*earlier)
+        is_first = value.leaf not in self._evidence.lifetimes.leaves_of(*earlier)
         is_same = all(value_of(self._run, x.execution, targets[0]) is value for x in reads)
         is_input = is_first and is_same and value.leaf not in lifetimes.ownership.updates
         is_dropped = is_automatic(self.kept)

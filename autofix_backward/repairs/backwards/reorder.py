@@ -95,7 +95,7 @@ def _applied(evidence: ReuseEvidence, events: Sequence[Event]) -> _Applied | Non
         if isinstance(event, Backward):
             if event.inputs is not None:
                 return None
-            for leaf in evidence.leaves_of(event):
+            for leaf in evidence.lifetimes.leaves_of(event):
                 held[leaf] = held.get(leaf, frozenset()) | {event}
         elif isinstance(event, Update | Zeroing):
             if event.leaves is None:
@@ -131,7 +131,7 @@ def _repair(
             move = Repeat(locate(first_to_run.execution).range, point.anchor, True, (), (flagged,))
             plans[-1] = source, move
     plain = {each.expression for each in optimizer_calls}
-    leaves = evidence.leaves_of(evidence.earlier, evidence.backward)
+    leaves = evidence.lifetimes.leaves_of(evidence.earlier, evidence.backward)
     found = gradients.touches(evidence.run, leaves, span[0].start, span[-1].end)
     others = [each.place for each in found if each.syntax not in plain]
     settled = {each.syntax for each in optimizer_calls} | {evidence.earlier.execution.syntax}

@@ -38,7 +38,9 @@ def has_no_hooks(evidence: ReuseEvidence) -> Obligation:
 
 
 def leaves_gradients_alone(evidence: ReuseEvidence, since: int, until: int) -> Obligation:
-    touches = gradients.touches(evidence.run, evidence.leaves_of(*evidence.backwards), since, until)
+    touches = gradients.touches(
+        evidence.run, evidence.lifetimes.leaves_of(*evidence.backwards), since, until
+    )
     otherwise = "the code between the backward calls"
     return none_of([x.place for x in touches], otherwise, "neither reads nor changes a gradient")
 

@@ -16,8 +16,7 @@ from autofix_backward.facts.graph import (
 from autofix_backward.queries.cut import modes
 from autofix_backward.queries.cut.losses import Severed, intended, is_explicit
 from autofix_backward.queries.cut.trail import WRAPPING
-from autofix_backward.queries.inplace.writers import is_forward
-from autofix_backward.queries.places import Location, flow_in, frames, locate
+from autofix_backward.queries.places import Location, flow_in, frames, is_forward, locate
 from autofix_backward.repairs.repair import Obligation, none_of
 
 _ADDING = WRAPPING | {"add", "sub", "sum", "stack", "cat"}

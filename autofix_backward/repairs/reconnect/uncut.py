@@ -22,8 +22,8 @@ from autofix_backward.queries.cut.losses import Severed, among, intended, is_exp
 from autofix_backward.queries.cut.modes import Region
 from autofix_backward.queries.cut.revival import Revival
 from autofix_backward.queries.cut.trail import TO_NUMBER, WRAPPING, weights_lost
-from autofix_backward.queries.inplace.writers import is_forward, is_within_forward, may_mix_dtypes
-from autofix_backward.queries.places import Location, flow_in, frames, locate, total_of
+from autofix_backward.queries.inplace.writers import is_within_forward, may_mix_dtypes
+from autofix_backward.queries.places import Location, flow_in, frames, is_forward, locate, total_of
 from autofix_backward.queries.run import Run
 from autofix_backward.repairs.reconnect import expressions, intent, regions
 from autofix_backward.repairs.repair import Plans, Repair, none_of, replacing
