@@ -59,8 +59,6 @@ LIBTORCH = (
     "what is fed back: `pos = pos.detach().requires_grad_(true)`."
 )
 
-# What a watched run can add.
-
 WRITTEN = (
     "Make that write out of place: `x = x + y` for `x += y`, `x = x.mul(y)` for `x.mul_(y)`, or "
     "`inplace=False`. Before an item assignment, or a write to a buffer, clone the tensor."

@@ -73,9 +73,9 @@ class Fault(NamedTuple):
     def finding(self, project: Project) -> Finding | None:
         """For where the analysis has none."""
         span = span_of(project, self.stack[-1]) if self.stack else None
-        _, label, advice, _ = self._cause
         if span is None:
             return None
+        _, label, advice, _ = self._cause
         return Finding(
             self.rules[0],
             span,

@@ -76,8 +76,8 @@ def _is_before_engine(frame: LoggedFrame) -> bool:
 def _library_calls(
     project: Project, frames: Sequence[LoggedFrame], lines: Sequence[Line | None]
 ) -> Iterator[LibraryCall]:
-    ours = [index for index, line in enumerate(lines) if line]
-    for index, end in zip(ours, [*ours[1:], len(frames)], strict=False):
+    own = [index for index, line in enumerate(lines) if line]
+    for index, end in zip(own, [*own[1:], len(frames)], strict=False):
         line, is_last = lines[index], end == len(frames)
         if line and (is_last or end > index + 1):
             inner = {frame.function for frame in frames[index + 1 : end]}
@@ -185,7 +185,7 @@ class _Matcher:
             return
         installed = _INSTALLED.match(theirs)
         parts = PurePosixPath(theirs[installed.end() :] if installed else theirs).parts
-        # A library's `trainer.py` is ours only if we have its whole package path.
+        # A library's `trainer.py` is the project's only if that has its whole package path.
         needed = len(parts) if installed else 1
         for path in self._files:
             pairs = zip(reversed(parts), reversed(path.parts), strict=False)

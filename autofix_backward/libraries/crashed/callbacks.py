@@ -5,14 +5,14 @@ from __future__ import annotations
 import ast
 from collections.abc import Hashable, Sequence
 
-from autofix_backward.facts.containers import Dict, Object, Seq
+from autofix_backward.facts.containers import Object
 from autofix_backward.facts.graph import LAYER, LOSS, Tensor, Unknown
 from autofix_backward.facts.observations import Seen, SeenCall
 from autofix_backward.facts.scopes import Class
-from autofix_backward.facts.values import TRUE, Call, Const, Value
+from autofix_backward.facts.values import TRUE, Call, Value
 from autofix_backward.interpreter import loops
 from autofix_backward.interpreter.machine import Machine
-from autofix_backward.libraries.crashed.counterparts import Counterparts
+from autofix_backward.libraries.crashed.counterparts import Counterparts, whole
 from autofix_backward.libraries.frameworks import trainers
 from autofix_backward.libraries.torch import autograd, module_tree, optimizers, tensors
 from autofix_backward.libraries.torch.nodes import derive
@@ -68,8 +68,7 @@ class Callbacks:
                 models = [*self._models, *filter(module_tree.is_module, self._call.values)]
                 optimizer = self._optimizer or trainers.optimizer_for(m, models, site)
                 self._optimizer = optimizer
-            optimizers.update(m, optimizer, site)
-            optimizers.zero(m, optimizer, site)
+            trainers.step_and_clear(m, optimizer, site)
         elif callee := self._values.make(m, event.callee, site):
             if isinstance(callee, Object) and module_tree.is_module(callee):
                 self._models[callee] = None
@@ -88,13 +87,9 @@ class Callbacks:
         m = self._m
         if seen.kind == "graph":
             return self._graph(seen)
-        if seen.kind in ("list", "tuple"):
-            return Seq(seen.kind, [self._argument(each, event) for each in seen.parts.values()])
-        if seen.kind == "dict":
-            entries = Dict()
-            for key, each in seen.parts.items():
-                entries.put(Const(key), self._argument(each, event))
-            return entries
+        if seen.kind in ("list", "tuple", "dict"):
+            parts = {key: self._argument(each, event) for key, each in seen.parts.items()}
+            return whole(seen.kind, parts) or m.unknown()
         if seen.kind == "constant" and event.action != "new" and type(seen.value) in (int, float):
             return m.unknown()  # A step's number is another in each pass.
         value = self._values.make(m, seen, self._site) or m.unknown()

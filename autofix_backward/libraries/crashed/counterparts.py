@@ -39,6 +39,24 @@ def package_at(m: Machine, path: Path) -> Package | None:
     return Package(path, "" if path.stem == "__init__" else path.stem, 1)
 
 
+def whole(kind: str, parts: dict[str | int, Value]) -> Value | None:
+    if kind in ("list", "tuple"):
+        return Seq(kind, list(parts.values()))
+    if kind == "dict":
+        entries = Dict()
+        for key, value in parts.items():
+            entries.put(Const(key), value)
+        return entries
+    if kind == "namespace":
+        holder = Object()
+        holder.attributes = {str(key): value for key, value in parts.items()}
+        return holder
+    callee, args, keywords = parts.values()
+    if not (isinstance(args, Seq) and isinstance(keywords, Dict)):
+        return None
+    return Bound(callee, args.items, {str(k): v for k, v in keywords.items.items()})
+
+
 class Counterparts:
     def __init__(self, observed: Observations) -> None:
         self._objects = observed.objects
@@ -85,28 +103,10 @@ class Counterparts:
             return self._definition(m, seen, site)
         if kind in ("graph", "other"):
             return known
-        return self._whole(kind, self._parts(m, seen, site))
+        return whole(kind, self._parts(m, seen, site))
 
     def _parts(self, m: Machine, seen: Seen, site: Syntax) -> dict[str | int, Value]:
         return {key: self.make(m, each, site) or Unknown() for key, each in seen.parts.items()}
-
-    @staticmethod
-    def _whole(kind: str, parts: dict[str | int, Value]) -> Value | None:
-        if kind in ("list", "tuple"):
-            return Seq(kind, list(parts.values()))
-        if kind == "dict":
-            entries = Dict()
-            for key, value in parts.items():
-                entries.put(Const(key), value)
-            return entries
-        if kind == "namespace":
-            holder = Object()
-            holder.attributes = {str(key): value for key, value in parts.items()}
-            return holder
-        callee, args, keywords = parts.values()
-        if not (isinstance(args, Seq) and isinstance(keywords, Dict)):
-            return None
-        return Bound(callee, args.items, {str(k): v for k, v in keywords.items.items()})
 
     def _object(self, m: Machine, seen: Seen, site: Syntax) -> Value | None:
         """One whose making the replay has not seen: it was loaded, copied or built by a library."""

@@ -23,13 +23,9 @@ _HELD = "what a library's object was made from"
 
 def find(m: Machine, call: Call, crash: Crash) -> LibraryCall | None:
     """It goes by the callee's spelling, which outlasts a repair, and which other calls share."""
-    if isinstance(call.site, ast.Call):
-        for each in crash.library_calls:
-            if each.path == m.frame.module.source.path and each.callee == ast.unparse(
-                call.site.func
-            ):
-                return each
-    return None
+    own = [each for each in crash.library_calls if each.path == m.frame.module.source.path]
+    callee = ast.unparse(call.site.func) if own and isinstance(call.site, ast.Call) else None
+    return next((each for each in own if each.callee == callee), None)
 
 
 def hold(m: Machine, holder: Value, values: Sequence[Value]) -> None:
@@ -110,13 +106,11 @@ def _differentiate(m: Machine, seen: LibraryCall, values: Sequence[Value], site:
     models = list(filter(module_tree.is_module, values))
     functions = [each for each in values if isinstance(each, (Function, Bound))]
     results = [m.call(each, unread_arguments(site)) for each in (*models, *functions)]
-    terms = [each for each in values if isinstance(each, Tensor) and each.node]
-    terms = [each for each in terms if each.node and not each.node.callee]
+    terms = [x for x in values if isinstance(x, Tensor) and x.node and not x.node.callee]
     callee = quoted(seen.callee)
     with m.assuming(m.assume(Kind.TYPE, site, f"{callee} trains on all that it is given")):
         loss = Tensor(derive(m, site, LOSS, tensors.operands_of([*results, *terms]), True), True)
     autograd.differentiate(m, site, loss).framework = callee
     own = [each for each in values if optimizers.is_optimizer(each)]
     for optimizer in own or [trainers.optimizer_for(m, models, site)]:
-        optimizers.update(m, optimizer, site)
-        optimizers.zero(m, optimizer, site)
+        trainers.step_and_clear(m, optimizer, site)

@@ -20,8 +20,7 @@ def invoke(m: Machine, callee: Unknown, call: Call, crash: Crash) -> Value:
     """Each call of the object reads that state, and replaces it."""
     site = call.site
     carriers = [each for each in (crash.carrier, *crash.other_carriers) if each]
-    held = list(_held(m, callee, carriers, site)) if isinstance(site, ast.expr) else []
-    if not held or not isinstance(site, ast.expr):
+    if not (isinstance(site, ast.expr) and (held := list(_held(m, callee, carriers, site)))):
         return unread.invoke(m, callee, call)
     callee.is_model = True
     states = [m.attribute(holder, each.attributes[-1], site) for holder, each in held]

@@ -34,10 +34,9 @@ _WRITTEN_FROM_OUTSIDE = re.compile(r"^[ \t]*(?!self\.\w+ *=)[\w.\[\]]+\.(\w+) *=
 
 
 def _methods_to_try(instance: Object, cls: Class, tries_weak: bool) -> list[str]:
-    """Its forward.
+    """Its forward, and with `tries_weak` those that keep a value or read the constructor's graph.
 
-    With `tries_weak`, each one that keeps a value too, or reads a graph that the constructor has
-    made: the way there may be too long to follow.
+    The way from the forward to one of those may be too long to follow.
     """
     built = {name for name, value in instance.attributes.items() if _is_from_weights(value)}
     methods = dict(_methods(cls)) if tries_weak else {}

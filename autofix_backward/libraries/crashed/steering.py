@@ -57,7 +57,7 @@ class Steering:
         return self._settled(m, seen, value, target, True)
 
     def _is_a_line_up(self, seen: Seen) -> bool:
-        """Unlike hooks or stages, of which the replay may lack some, or have another order."""
+        """A list of differing hooks or stages. The replay may lack some, or have another order."""
         parts, objects = seen.parts.values(), self._observed.objects
         kinds = (objects[x.number].parts["__class__"] if x.kind == "object" else x for x in parts)
         is_code = seen.kind in ("list", "tuple") and all(each.kind in _CODE for each in parts)

@@ -29,6 +29,7 @@ from autofix_backward.libraries.torch import autograd, module_tree, optimizers
 from autofix_backward.libraries.torch.torch_functions import SHUFFLES
 
 TRANSFERS = ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer")
+_AUTOMATIC = "automatic_optimization"
 
 
 def _optimizers_in(value: Value) -> list[Value]:
@@ -189,11 +190,14 @@ class Fit(Value):
         if any(map(_is_unread, self._callbacks.items)):
             m.gap(self._site, [module, outputs])
 
+    def _is_set_to_manual(self) -> bool | None:
+        """None where the flag cannot be read."""
+        flag = self._m.attribute(self.module, _AUTOMATIC, ast.Constant(None))
+        return not flag.value if isinstance(flag, Const) else None
+
     def _is_manual(self) -> bool:
-        flag = self._m.attribute(self.module, "automatic_optimization", ast.Constant(None))
-        if isinstance(flag, Const):
-            return not flag.value
-        return "automatic_optimization" in self.module.attributes
+        is_set = self._is_set_to_manual()
+        return _AUTOMATIC in self.module.attributes if is_set is None else is_set
 
     def _optimise(self, number: int, batch: Value, index: Count) -> Value:
         optimizer = self.optimizers[number]
@@ -255,9 +259,8 @@ class Fit(Value):
 
     def _has_proved_manual(self, first_event: int) -> bool:
         """A base class that cannot be read may have set the flag."""
-        flag = self._m.attribute(self.module, "automatic_optimization", ast.Constant(None))
-        if isinstance(flag, Const):
-            return not flag.value
+        if (is_set := self._is_set_to_manual()) is not None:
+            return is_set
         events = self._m.trace.events[first_event:]
         return any(isinstance(each, Backward) and each.framework for each in events)
 

@@ -57,8 +57,7 @@ def method(m: Machine, receiver: Unknown, name: str, call: Call) -> Value | None
         autograd.by_framework(
             m, "mmengine", call.given([first or NONE], {}), _basis(m, receiver, call)
         )
-        optimizers.update(m, receiver, call.site)
-        optimizers.zero(m, receiver, call.site)
+        step_and_clear(m, receiver, call.site)
         return NONE
     if name in ("scale", "scale_loss") and (has_graph or is_computed):
         receiver.parts["scale"] = NONE
@@ -154,8 +153,7 @@ def deepspeed_method(m: Machine, engine: Object, name: str, call: Call) -> Value
         loss = call.get(0, "loss") or NONE
         return autograd.by_framework(m, "DeepSpeed", call.given([loss], flags))
     if name == "step":
-        optimizers.update(m, engine.hidden["optimizer"], call.site)
-        optimizers.zero(m, engine.hidden["optimizer"], call.site)
+        step_and_clear(m, engine.hidden["optimizer"], call.site)
         return NONE
     return None
 
@@ -189,8 +187,7 @@ def trainer_method(m: Machine, trainer: Object, name: str, call: Call) -> Value 
 
         def step(_: object) -> None:
             m.call_method(trainer, "training_step", Call(call.site, [model, m.unknown()]))
-            optimizers.update(m, optimizer, call.site)
-            optimizers.zero(m, optimizer, call.site)
+            step_and_clear(m, optimizer, call.site)
 
         loops.repeat(m, call.site, step)
         return m.unknown()
@@ -219,6 +216,11 @@ def optimizer_for(m: Machine, trained: Sequence[Value], site: Syntax) -> Object:
     return optimizers.build(m, "", Call(site, [weights]))
 
 
+def step_and_clear(m: Machine, optimizer: Value, site: Syntax) -> None:
+    optimizers.update(m, optimizer, site)
+    optimizers.zero(m, optimizer, site)
+
+
 def differentiate_returned(m: Machine, loss: Value, site: Syntax, framework: str) -> None:
     returned = m.last_return
     where = returned.syntax if returned and isinstance(returned.syntax, ast.Return) else site
@@ -241,7 +243,6 @@ def train_engine_model(m: Machine, model: Object, site: Syntax) -> None:
                 x for k, x in losses.items.items() if "loss" in (text_of(losses.keys[k]) or "")
             ]
             differentiate_returned(m, Seq("list", terms), site, "mmengine")
-            optimizers.update(m, optimizer, site)
-            optimizers.zero(m, optimizer, site)
+            step_and_clear(m, optimizer, site)
 
     loops.repeat(m, site, step)

@@ -48,11 +48,7 @@ def is_same_loss(old: float, new: float) -> bool:
 
 def trained(steps: Sequence[Update]) -> set[str]:
     """The weights that any of these steps has a gradient for."""
-    found = set()
-    for step in steps:
-        sizes = {key: each[0] for key, each in step.gradients.items() if each}
-        found |= {key for key, size in sizes.items() if size != 0}
-    return found
+    return {key for step in steps for key, each in step.gradients.items() if each and each[0]}
 
 
 def changed_lines(old: Record, new: Record) -> Iterator[tuple[str, str]]:
