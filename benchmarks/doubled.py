@@ -7,7 +7,6 @@ Each PROJECT is the folder of one repository or unpacked wheel. Mutants exist on
 
 from __future__ import annotations
 
-import argparse
 import ast
 import gc
 from collections.abc import Iterator
@@ -17,7 +16,7 @@ from autofix_backward.project.collector import relaxed_collector
 from autofix_backward.project.source import Source
 from autofix_backward.syntax.backwards import is_other_framework
 from autofix_backward.syntax.scanning import statements_in
-from benchmarks.mutations import Subject, project_folder
+from benchmarks.mutations import Subject, projects_parser
 
 
 def doublings(source: Source) -> Iterator[tuple[int, Edit]]:
@@ -48,10 +47,7 @@ def outcomes(subject: Subject) -> Iterator[tuple[str, bool]]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("projects", nargs="+", type=project_folder, metavar="PROJECT")
+    parser = projects_parser(__doc__)
     found = total = 0
     with relaxed_collector():
         for folder in parser.parse_args().projects:

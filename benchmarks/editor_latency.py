@@ -10,6 +10,7 @@ CPU time is that of the server and its workers. Go by it on a busy machine.
 
 from __future__ import annotations
 
+import argparse
 import asyncio
 import os
 import sys
@@ -227,8 +228,13 @@ async def measure(script: Path, root: Path) -> None:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("scripts", nargs="*", type=absolute, metavar="SCRIPT")
+    given = parser.parse_args().scripts
     with tempfile.TemporaryDirectory() as scratch:
-        scripts = [absolute(name) for name in sys.argv[1:]] or [generate(Path(scratch))]
+        scripts = given or [generate(Path(scratch))]
         for script, root in [(script, find_root([script])) for script in scripts]:
             source = read_source(script)
             files = sum(1 for _ in root.rglob("*.py"))

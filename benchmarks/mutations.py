@@ -17,6 +17,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
+from typing import TypeVar
 
 from autofix_backward.engine.analyse import analyse
 from autofix_backward.engine.entries import find_entries
@@ -27,6 +28,8 @@ from autofix_backward.project.settings import Settings
 from autofix_backward.project.source import Source, SourceError
 from autofix_backward.project.workspace import Project
 from benchmarks.guards import Guard, guards
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -54,24 +57,26 @@ class Subject:
     def name(self, path: Path) -> str:
         return path.relative_to(self.project.root.parent).as_posix()
 
-    def guards(self, wanted: Callable[[str], bool]) -> Iterator[tuple[str, Guard]]:
+    def _in_sources(
+        self, find: Callable[[Source], Iterable[T]], wanted: Callable[[str], bool] = bool
+    ) -> Iterator[tuple[str, T]]:
         for path in (path for path in self.paths if wanted(self.name(path))):
             try:
-                found = guards(self.project.source(path))
+                found = list(find(self.project.source(path)))
             except SourceError:
                 continue  # Python 2, mostly.
-            yield from ((f"{self.name(path)}:{g.span.line}:{g.span.column}", g) for g in found)
+            yield from ((self.name(path), each) for each in found)
+
+    def guards(self, wanted: Callable[[str], bool]) -> Iterator[tuple[str, Guard]]:
+        for name, guard in self._in_sources(guards, wanted):
+            yield f"{name}:{guard.span.line}:{guard.span.column}", guard
 
     def mutants(
         self, mutate: Callable[[Source], Iterable[tuple[int, Edit]]]
     ) -> Iterator[tuple[str, int, Edit]]:
         """Each with its place and its line."""
-        for path in self.paths:
-            try:
-                found = list(mutate(self.project.source(path)))
-            except SourceError:
-                continue  # Python 2, mostly.
-            yield from ((f"{self.name(path)}:{line}", line, edit) for line, edit in found)
+        for name, (line, edit) in self._in_sources(mutate):
+            yield f"{name}:{line}", line, edit
 
     def entries_through(self, path: Path) -> Iterator[Path]:
         """Those that read the file, itself first."""
@@ -161,17 +166,22 @@ def score(subjects: Iterator[Subject], labels: Sequence[Label]) -> None:
     print(f"Recall: {found} of {len(bugs)} bugs ({found / max(len(bugs), 1):.0%})")
 
 
-def project_folder(name: str) -> Path:
+def _project_folder(name: str) -> Path:
     if not Path(name).is_dir():
         raise argparse.ArgumentTypeError(f"{name}: not a folder")
     return Path(name)
 
 
-def main() -> None:
+def projects_parser(description: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("projects", nargs="+", type=project_folder, metavar="PROJECT")
+    parser.add_argument("projects", nargs="+", type=_project_folder, metavar="PROJECT")
+    return parser
+
+
+def main() -> None:
+    parser = projects_parser(__doc__)
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--labels", type=Path, metavar="FILE", help="print recall over its bugs")
     mode.add_argument("--show", metavar="PLACE", help="print one mutant as a diff")

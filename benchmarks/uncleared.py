@@ -7,7 +7,6 @@ Each PROJECT is the folder of one repository or unpacked wheel. Mutants exist on
 
 from __future__ import annotations
 
-import argparse
 import ast
 import gc
 from collections import Counter
@@ -26,7 +25,7 @@ from autofix_backward.syntax.backwards import is_other_framework
 from autofix_backward.syntax.calls import callee
 from autofix_backward.syntax.recursion import on_deep_stack
 from autofix_backward.syntax.scanning import statements_in
-from benchmarks.mutations import Subject, project_folder
+from benchmarks.mutations import Subject, projects_parser
 
 
 def removals(source: Source) -> Iterator[tuple[int, Edit]]:
@@ -96,10 +95,7 @@ def outcomes(subject: Subject, every: int = 1) -> Iterator[tuple[str, str]]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("projects", nargs="+", type=project_folder, metavar="PROJECT")
+    parser = projects_parser(__doc__)
     parser.add_argument("--every", type=int, default=1, metavar="N", help="sample one call in N")
     options = parser.parse_args()
     tally = Counter[str]()

@@ -14,10 +14,9 @@ import tempfile
 import tomllib
 import traceback
 from collections import Counter
-from collections.abc import Iterator
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from autofix_backward.runtime.verifying.checks import judge
 from autofix_backward.runtime.verifying.kinds import FixKind, Intent, intent_of
@@ -72,23 +71,6 @@ def _run(scratch: Path, setup: Setup) -> NoReturn:
         os._exit(status)
 
 
-def kinds_in(table: Any, name: str = "") -> Iterator[tuple[str, str]]:
-    """From `[right-1]` tables with a `kind`, `right-1 = "detach"`, or `[[fix]]` with a `name`."""
-    if isinstance(table, list):
-        for number, each in enumerate(table, 1):
-            yield from kinds_in(each, f"{name}-{number}")
-    elif isinstance(table, dict) and "kind" in table and name:
-        names = (
-            v for v in table.values() if str(v).startswith(("right-", "wrong-")) and " " not in v
-        )
-        yield next(names, name), table["kind"]
-    elif isinstance(table, dict):
-        for key, value in table.items():
-            yield from kinds_in(value, f"{name}-{key}" if key.isdigit() else key.replace("_", "-"))
-    elif isinstance(table, str):
-        yield name, table
-
-
 def from_diff(before: Path, after: Path) -> Intent:
     names = {path.relative_to(top) for top in (before, after) for path in top.rglob("*.py")}
     trees = ([_parse(top / name) for top in (before, after)] for name in sorted(names))
@@ -127,14 +109,15 @@ def main() -> int:
     rejected: Counter[tuple[str, str]] = Counter()
     for case in cases:
         table = case / "fixes.toml"
-        labels = dict(kinds_in(tomllib.loads(table.read_text()))) if table.exists() else {}
+        labels = tomllib.loads(table.read_text()) if table.exists() else {}
         original = cache(partial(record, case / "before"))
         for fix in sorted((*case.glob("right-*/"), *case.glob("wrong-*/"))):
             side = fix.name.partition("-")[0]
             totals[side] += 1
             repaired = cache(partial(record, fix))
             derived = from_diff(case / "before", fix)
-            intents = {"diff": derived, "label": from_label(labels.get(fix.name), derived)}
+            label = labels.get(fix.name, {}).get("kind")
+            intents = {"diff": derived, "label": from_label(label, derived)}
             for source, intent in intents.items():
                 verdict = judge(intent, original, repaired)
                 rejected[source, side] += bool(verdict.objection)

@@ -79,7 +79,7 @@ class Setting:
                 for finding in findings
                 for fix in finding.fixes[1:]
             ]
-        self._compare(program, repaired)
+        assert repaired == MARK.sub("", self._text(program, "+"))
         after = self._accept(repaired)
         if self.runs:
             assert meant is not None, "say what the author meant"
@@ -94,8 +94,10 @@ class Setting:
         for other in others:
             self._accept(other)
 
-    def _compare(self, program, repaired):
-        assert repaired == MARK.sub("", self._text(program, "+"))
+    def findings(self, program):
+        """Of plain text, which is not run."""
+        with checked({self.entry: self.set_up + program}) as repairs:
+            return repairs.findings
 
     def _accept(self, text):
         result = self._run(text, None)
@@ -172,12 +174,15 @@ class Setting:
 def checked(files, *, fixes=True, **flags):
     """A project of these files, which has been checked without an error."""
     with tempfile.TemporaryDirectory() as folder:
-        root = write_tree(Path(folder).resolve(), files)
-        project, settings = Project(root), Settings(root, **flags)
-        checker = Checker(settings, fixes=fixes, jobs=1)
-        result = checker.check(project, discover([root], settings))
-        assert not result.errors
-        yield Repairs.start(checker, project, result)
+        yield check(write_tree(Path(folder).resolve(), files), fixes=fixes, **flags)
+
+
+def check(root, *named, fixes=True, **flags):
+    project, settings = Project(root), Settings(root, **flags)
+    checker = Checker(settings, fixes=fixes, jobs=1)
+    result = checker.check(project, discover([root / each for each in named] or [root], settings))
+    assert not result.errors
+    return Repairs.start(checker, project, result)
 
 
 def _replaced(text, replacements):

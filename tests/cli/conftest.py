@@ -5,6 +5,8 @@ import sys
 import pexpect
 import pytest
 
+from tests.project.helpers import write_tree
+
 
 class Autofix:
     """Runs the command in a folder of its own."""
@@ -17,10 +19,7 @@ class Autofix:
         self.env = {**inherited, "PYTHONPATH": os.pathsep.join(sys.path), "TERM": "xterm"}
 
     def write(self, name, content):
-        path = self.folder / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return path
+        return write_tree(self.folder, {name: content}) / name
 
     def __call__(self, *words, input="", cwd=".", **env):
         return subprocess.run(

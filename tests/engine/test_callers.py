@@ -5,12 +5,9 @@ from textwrap import indent
 import pytest
 
 from autofix_backward.engine import callers
-from autofix_backward.engine.apply import Repairs, best_fix
-from autofix_backward.engine.check import Checker
+from autofix_backward.engine.apply import best_fix
 from autofix_backward.findings import Kind
-from autofix_backward.project.discovery import discover
-from autofix_backward.project.settings import Settings
-from autofix_backward.project.workspace import Project
+from tests import harness
 from tests.project.helpers import notebook, write_tree
 from tests.running import TWICE, assert_same_training, run
 from tests.settings import DATA, MODEL
@@ -68,16 +65,7 @@ HIDDEN = "import cluster\nfrom loops import {0}\ncluster.launch({0})\n"
 
 @pytest.fixture
 def check(tmp_path):
-    def checked(files, *named):
-        write_tree(tmp_path, files)
-        project, settings = Project(tmp_path), Settings(tmp_path)
-        checker = Checker(settings, jobs=1)
-        paths = [tmp_path / each for each in named or ["."]]
-        result = checker.check(project, discover(paths, settings))
-        assert not result.errors
-        return Repairs.start(checker, project, result)
-
-    return checked
+    return lambda files, *named: harness.check(write_tree(tmp_path, files), *named)
 
 
 def apply(repairs):

@@ -2,7 +2,6 @@
 
 import pytest
 
-from tests.harness import checked
 from tests.settings import DATA, MODEL
 
 TEACHER = MODEL.plus(
@@ -72,15 +71,10 @@ for x, y in batches:
 """
 
 
-def findings(setting, program):
-    with checked({"train.py": setting.set_up + program}) as repairs:
-        return repairs.findings
-
-
 def crashes(setting, program):
     """It fails under torch; this is its one finding."""
-    setting._run(setting.set_up + program, "second time")
-    (finding,) = findings(setting, program)
+    setting.fails(program)
+    (finding,) = setting.findings(program)
     return finding
 
 

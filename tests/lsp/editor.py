@@ -9,6 +9,8 @@ from pathlib import Path
 from lsprotocol import types
 from pytest_lsp import client_capabilities
 
+from tests.project.helpers import write_tree
+
 AUTOFIX = str(Path(sysconfig.get_path("scripts"), "autofix"))
 TIMEOUT = 60
 EVERYWHERE = types.Range(types.Position(0, 0), types.Position(100_000, 0))
@@ -49,10 +51,7 @@ class Editor:
         self.encoding = {"utf-8": "utf-8", "utf-16": "utf-16-le"}[encoding]
 
     def write(self, name, text):
-        path = self.root / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(text.encode())
-        return path.as_uri()
+        return (write_tree(self.root, {name: text}) / name).as_uri()
 
     def open(self, name, text):
         """The text need not be on disk."""

@@ -2,14 +2,13 @@ import pytest
 
 from autofix_backward.lsp.importers import MAX_PROGRAMS, Importers
 from autofix_backward.project.workspace import Project
+from tests.project.helpers import write_tree
 
 BACKWARD = "\nloss.backward()\noptimizer.step()\n"
 
 
 def programs(root, files, target):
-    for name, text in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_bytes(text.encode())
+    write_tree(root, files)
     found = Importers().programs(Project(root), [root / name for name in files], root / target)
     return [path.relative_to(root).as_posix() for path in found]
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.harness import AS_BEFORE, Setting, checked
+from tests.harness import AS_BEFORE, Setting
 from tests.settings import DATA, GAN, MODEL, SEPARATE_TOTAL
 
 VENDOR = """
@@ -86,11 +86,6 @@ STEP = """
 RATIO = "for _ in range(3):\n    loss = (model(x) - old).exp().mean()" + STEP
 
 
-def findings_of(setting, program):
-    with checked({"train.py": setting.set_up + program}) as repairs:
-        return repairs.findings
-
-
 def test_what_is_differentiated_has_a_graph_so_its_sum_is_known():
     NET.repairs(
         """
@@ -143,7 +138,7 @@ for x, y in batches:
 
 def test_state_of_an_installed_model_is_a_warning_that_says_what_it_assumes():
     made = "model = vendor.Cell(3, 3)\nopt = torch.optim.SGD(model.parameters(), lr=0.1)"
-    (finding,) = findings_of(INSTALLED, made + THREADED + STEP)
+    (finding,) = INSTALLED.findings(made + THREADED + STEP)
     assert (finding.rule.code, finding.severity) == ("AB002", "warning")
     assert [each.text for each in finding.assumes] == [
         "`h` comes out of `model` with a graph",
@@ -180,7 +175,7 @@ def test_a_function_that_makes_the_first_state_is_wrong_for_any_recurrent_model(
 
 
 def test_an_earlier_call_of_the_same_form_is_assumed_to_have_a_graph():
-    (finding,) = findings_of(NET, "x = batches[0][0]\nold = model(x)\n" + RATIO)
+    (finding,) = NET.findings("x = batches[0][0]\nold = model(x)\n" + RATIO)
     assert finding.severity == "warning"
     assert [each.text for each in finding.assumes] == ["the result of `model(x)` has a graph"]
 
@@ -219,7 +214,7 @@ def fit(policy, opt, {name}, raw, y):
         loss.backward()
         opt.step()
 """
-    assert findings_of(DATA, program) == []
+    assert DATA.findings(program) == []
 
 
 HOISTED = "z = encoder(x)\nfor _ in range(3):\n    loss = mse_loss(head(z), y)" + STEP
@@ -238,7 +233,7 @@ HOISTED = "z = encoder(x)\nfor _ in range(3):\n    loss = mse_loss(head(z), y)" 
     ids=["an unread update", "an entry picked by an unknown key", "a handler"],
 )
 def test_weights_that_a_gap_may_update_are_not_frozen_by_a_safe_fix(program):
-    (finding,) = findings_of(ENCODER, program)
+    (finding,) = ENCODER.findings(program)
     assert "constant" not in finding.message
     assert not any(fix.safe and "constant" in fix.title for fix in finding.fixes)
 
@@ -406,5 +401,5 @@ for x, y in batches:
     mse_loss(first, y).backward(retain_graph=True)
     mse_loss(second, y).backward()
 """
-    assert findings_of(DATA, program) == []
-    assert len(findings_of(DATA, program.replace("@torch.compile", ""))) == 1
+    assert DATA.findings(program) == []
+    assert len(DATA.findings(program.replace("@torch.compile", ""))) == 1

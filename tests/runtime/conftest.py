@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.project.helpers import write_tree
+
 AUTOFIX = (sys.executable, "-P", "-m", "autofix_backward")
 
 
@@ -21,10 +23,7 @@ class Folder:
         self.environment = os.environ | {"TMPDIR": str(self.scratch), "OMP_NUM_THREADS": "1"}
 
     def write(self, name, text):
-        file = self.path / name
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(textwrap.dedent(text))
-        return file
+        return write_tree(self.path, {name: textwrap.dedent(text)}) / name
 
     def execute(self, *command, stdin=""):
         return subprocess.run(

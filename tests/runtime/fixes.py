@@ -7,6 +7,8 @@ import sys
 from pathlib import Path
 from textwrap import dedent
 
+from tests.project.helpers import write_tree
+
 HEAD = """\
 import torch
 import torch.nn.functional as F
@@ -485,9 +487,7 @@ def lay_out(folder, name):
                 fixed = fixed.replace(old, new)
             files[f"{side}-{number}"] = fixed
             table += f'[{side}-{number}]\nkind = "{kind}"\n'
-    for version, code in files.items():
-        (folder / name / version).mkdir(parents=True, exist_ok=True)
-        (folder / name / version / "train.py").write_text(code)
+    write_tree(folder / name, {f"{version}/train.py": code for version, code in files.items()})
     (folder / name / "fixes.toml").write_text(table)
 
 

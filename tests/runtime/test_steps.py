@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.project.helpers import write_tree
 from tests.runtime.fixes import HEAD, PROGRAMS
 
 HOLDER = """
@@ -89,9 +90,7 @@ print(json.dumps(seen))
 
 
 def test_faults_are_seen_and_their_lookalikes_are_not(tmp_path):
-    for name, (text, _) in SEEN.items():
-        (tmp_path / name).mkdir()
-        (tmp_path / name / "train.py").write_text(text)
+    write_tree(tmp_path, {f"{name}/train.py": text for name, (text, _) in SEEN.items()})
     command = [sys.executable, "-c", RECORD_EACH, tmp_path]
     found = json.loads(subprocess.check_output(command, cwd=Path(__file__).parents[2]))
     assert found == {name: faults for name, (_, faults) in SEEN.items()}

@@ -9,6 +9,7 @@ import pexpect
 import pytest
 
 from autofix_backward.runtime.verifying.kinds import intent_of
+from tests.project.helpers import write_tree
 from tests.runtime.conftest import AUTOFIX
 from tests.runtime.fixes import HEAD, PROGRAMS, lay_out
 
@@ -76,9 +77,7 @@ def test_a_wrong_hand_edit_is_taken_back(folder):
 def test_what_no_seed_makes_repeatable_is_skipped(tmp_path):
     noisy = STREAM.replace(HEAD, HEAD + "torch.seed()\n")
     fixed = noisy.replace("opt.step()", "opt.step()\n    h = h.detach()")
-    for name, text in {"before": noisy, "right-1": fixed}.items():
-        (tmp_path / name).mkdir()
-        (tmp_path / name / "train.py").write_text(text)
+    write_tree(tmp_path, {"before/train.py": noisy, "right-1/train.py": fixed})
     command = [sys.executable, "-m", "benchmarks.verify", "--verbose", tmp_path]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert "SKIPPED the gradients from step 1 on: two runs of the original differ" in done.stdout

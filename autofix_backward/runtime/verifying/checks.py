@@ -7,13 +7,7 @@ from autofix_backward.runtime.verifying.kinds import Intent
 from autofix_backward.runtime.verifying.mistakes import Mistake
 from autofix_backward.runtime.verifying.records import Setup
 from autofix_backward.runtime.verifying.reuse import ReuseTrial
-from autofix_backward.runtime.verifying.trial import (
-    Objection,
-    Runner,
-    Trial,
-    Verdict,
-    compare,
-)
+from autofix_backward.runtime.verifying.trial import Objection, Runner, Trial, Verdict, compare
 
 
 def judge(

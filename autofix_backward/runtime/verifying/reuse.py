@@ -9,13 +9,7 @@ from autofix_backward.runtime.verifying.comparing import Difference, first_diffe
 from autofix_backward.runtime.verifying.kinds import Intent
 from autofix_backward.runtime.verifying.mistakes import Mistake
 from autofix_backward.runtime.verifying.records import Reading, Record, Setup, Update
-from autofix_backward.runtime.verifying.trial import (
-    Objection,
-    Runner,
-    Trial,
-    compare,
-    counted,
-)
+from autofix_backward.runtime.verifying.trial import Objection, Runner, Trial, compare, counted
 from autofix_backward.runtime.watcher.sitecustomize.recorder import STEPS_PAST
 
 _RESET = "a reset is meant to change them"
@@ -34,6 +28,7 @@ class ReuseTrial(Trial):
     ) -> None:
         super().__init__(intent, original, repaired, setup)
         self._mistake, self._first_faulty_step = mistake, mistake.steps_before
+        self._targets = mistake.targets
 
     def _compare(self, is_last: bool) -> None:
         before, after, mistake = self._before, self._after, self._mistake
@@ -95,11 +90,6 @@ class ReuseTrial(Trial):
         yield from ((reading, False) for reading in readings)
         if intent.reorders and not (intent.resets and mistake.is_carried):
             yield from ((reading, True) for reading in readings)
-
-    def _reference(self, reading: Reading, still: bool = False, *, again: bool = False) -> Record:
-        targets = self._mistake.targets if reading == "targets" else ()
-        setup = self._setup._replace(reading=reading, still=still, targets=targets, again=again)
-        return self._original(setup)
 
     def _up_to(self, steps: int) -> tuple[Sequence[Update], Sequence[Update]]:
         return self._before.steps[:steps], self._after.steps[:steps]

@@ -37,6 +37,7 @@ class Trial(ABC):
         self._limit = before.progress + (0 if before.stopped else 2 * STEPS_PAST)
         self._after = repaired(Setup(self._limit))
         self._first_faulty_step = 0
+        self._targets: tuple[tuple[int, int], ...] = ()  # As in `Setup`.
         self.verdict = Verdict(self._after)
 
     def check(self, is_last: bool) -> None:
@@ -59,7 +60,9 @@ class Trial(ABC):
     def _compare(self, is_last: bool) -> None: ...
 
     def _reference(self, reading: Reading, still: bool = False, *, again: bool = False) -> Record:
-        return self._original(self._setup._replace(reading=reading, still=still, again=again))
+        targets = self._targets if reading == "targets" else ()
+        setup = self._setup._replace(reading=reading, still=still, targets=targets, again=again)
+        return self._original(setup)
 
     def _unrepeatable(self, step: int) -> str | None:
         again = self._reference("kept", again=True)
