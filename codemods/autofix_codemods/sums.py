@@ -58,19 +58,23 @@ class SplitIntoStep(StatementCodemod, WholeCodemod):
                 spelled = "+=".join(" " if "\\" in each.value else each.value for each in spaces)
                 text = code_of(total) + spelled + kept
             case cst.Assign([cst.AssignTarget(total) as target], term):
-                target, name = target.with_changes(target=step), code_of(total)
-                term, first = self._without(term, syntax.meaning(name))
-                text = f"{name} = {name} + {kept}" if first else f"{name} = {kept} + {name}"
+                target = target.with_changes(target=step)
+                term, value = self._parted(term, code_of(total), kept)
+                text = f"{code_of(total)} = {value}"
             case cst.AnnAssign(total, annotation, cst.BaseExpression() as term):
-                target, name = cst.AssignTarget(step), code_of(total)
-                term, first = self._without(term, syntax.meaning(name))
-                value = f"{name} + {kept}" if first else f"{kept} + {name}"
-                text = f"{name}: {code_of(annotation.annotation)} = {value}"
+                target = cst.AssignTarget(step)
+                term, value = self._parted(term, code_of(total), kept)
+                text = f"{code_of(total)}: {code_of(annotation.annotation)} = {value}"
             case _:
                 raise self.declined(_NO_SUM)
         if self.step in names_in(syntax.parse_abstract(code_of(total))):
             raise self.declined(f"the total itself uses `{self.step}`")
         return cst.Assign([target], term), text
+
+    def _parted(self, node: cst.BaseExpression, total: str, kept: str) -> tuple[Any, str]:
+        """The other terms of a sum, and the text of the sum with `kept` in their place."""
+        rest, first = self._without(node, syntax.meaning(total))
+        return rest, f"{total} + {kept}" if first else f"{kept} + {total}"
 
     def _without(self, node: cst.BaseExpression, total: str | None) -> tuple[Any, bool]:
         """The other terms of a sum, and whether the total came before them."""
