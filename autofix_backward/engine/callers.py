@@ -57,9 +57,9 @@ class Program:
         return [gap for run in self.runs for gap in run.trace.gaps]
 
     @cached_property
-    def _lost(self) -> dict[ast.AST | None, set[ast.AST]]:
+    def _lost(self) -> dict[ast.AST, set[ast.AST]]:
         """The functions that are given to unread code, or take too long, and where that is."""
-        lost: dict[ast.AST | None, set[ast.AST]] = {}
+        lost: dict[ast.AST, set[ast.AST]] = {}
         for gap in self._gaps:
             for value in gap.values:
                 if isinstance(value, Function):
@@ -69,13 +69,14 @@ class Program:
     def follows(self, mention: Mention) -> bool:
         if mention.is_base:
             return self.runs[0].start == mention.within
-        sites = self._lost.get(mention.function)
+        sites = {site for each in mention.functions for site in self._lost.get(each, ())}
         if sites and (mention.call is None or mention.call in sites):
             return False
-        return mention.statement in self.ran and self.enters(mention.function)
+        return mention.statement in self.ran and self.enters(mention.functions)
 
-    def enters(self, function: Definition | None) -> bool:
-        return function is None or function in self.entered
+    def enters(self, functions: Sequence[Definition]) -> bool:
+        """Any of them. A variable has none to enter."""
+        return not functions or not self.entered.isdisjoint(functions)
 
     def hands_over(self, cls: str) -> bool:
         """Whether it gives an instance to code that it does not follow."""
@@ -135,7 +136,7 @@ class Callers:
 
     def _find(self, defined: Defined, own: Program) -> Users:
         mentions, unfollowed = self._leading_to(defined)
-        function = self._mentions.function(defined)
+        functions = self._mentions.functions(defined)
         programs: dict[Program, Mention | None] = {own: None}
         left = _MOST_STATEMENTS
         # Scripts first, and then the outermost functions: they give the others real arguments.
@@ -150,13 +151,13 @@ class Callers:
             if not any(each.follows(mention) for each in programs):
                 unfollowed.append(self._place(mention))
         for program, cause in programs.items():
-            if cause and function and function not in program.entered:
+            if cause and not program.enters(functions):
                 gave_up = any(run.trace.gave_up for run in program.runs)
                 if gave_up or (defined.cls and program.hands_over(defined.cls)):
                     unfollowed.append(self._place(cause))
         if own.runs[0].start == MAIN:  # Any other start already stands for callers out of sight.
             unfollowed += map(self._place, self._mentions.of_any_module(defined))
-        users = [p for p in programs if p is not own and p.enters(function)]
+        users = [p for p in programs if p is not own and p.enters(functions)]
         return Users(users, unfollowed)
 
     def _leading_to(self, defined: Defined) -> tuple[list[Mention], list[str]]:
@@ -169,13 +170,13 @@ class Callers:
             if cause and count >= _MOST_DEFINITIONS:
                 left.append(self._place(cause))
                 continue
-            is_variable = not each.cls and not self._mentions.function(each)
+            is_variable = not each.cls and not self._mentions.functions(each)
             is_alias = is_variable and cause is not None and cause.call is None
             for mention in self._mentions.of(each):
                 if is_variable and not is_alias and mention.source.path == each.path:
                     continue  # The file's own program has made it, and is followed as it is.
                 if cause and is_alias:
-                    mention = mention._replace(function=cause.function)
+                    mention = mention._replace(functions=cause.functions)
                 holders = list(_holders(mention))
                 if holders == [each]:
                     continue

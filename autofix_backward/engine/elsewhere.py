@@ -6,12 +6,12 @@ import ast
 import math
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from pathlib import Path
 
 from autofix_backward.engine import locality, replays
 from autofix_backward.engine.callers import Callers, Program, defined_at, entry_of
 from autofix_backward.engine.mentions import Defined
-from autofix_backward.engine.replays import Attempt, Outcome, Runner
-from autofix_backward.project.source import Source
+from autofix_backward.engine.replays import Attempt, Outcome, Runner, all_proved
 from autofix_backward.queries.derivatives import other_uses, uses_in_losses
 from autofix_backward.queries.run import Run
 from autofix_backward.repairs.cuts import cut_types
@@ -35,16 +35,16 @@ def outcome(
     left: list[Diagnosis] = []
     plans = _depending_on_callers(attempts)
     programs: dict[Program, str] = {}
-    for defined, function in dict(_edited(changes)).items():
+    for defined, function in dict.fromkeys(_edited(changes)):
         users = callers.of(defined, attempts[0].diagnosis.paths)
         name = ".".join(filter(None, defined[1:]))
         programs.update(dict.fromkeys(users.programs, name))
         for place in users.unfollowed[:1] if plans else ():
-            edited = _function(changes.after.source(defined.path), defined)
+            edited = function and _after(changes, defined.path, function)
             is_local = bool(function and edited and locality.is_local(plans, function, edited))
             owed.append(Obligation(is_local, f"this also suits the use of `{name}` at {place}"))
     verified = {each.diagnosis.paths[0] for each in attempts}
-    is_unsafe = not all(each.is_proved for each in owed) or all(map(_is_unsafe, attempts))
+    is_unsafe = not all_proved(owed) or all(map(_is_unsafe, attempts))
     budget = _MOST_REPLAYED_IN_VAIN if is_unsafe else math.inf
     for program, name in programs.items():
         if program.runs[0] not in verified:
@@ -67,7 +67,7 @@ def _depending_on_callers(attempts: Sequence[Attempt]) -> Plans:
 
 def _is_unsafe(attempt: Attempt) -> bool:
     owed = (*attempt.obligations, *attempt.diagnosis.obligations)
-    return bool(attempt.diagnosis.basis) or not all(each.is_proved for each in owed)
+    return bool(attempt.diagnosis.basis) or not all_proved(owed)
 
 
 def _edited(changes: Changes) -> Iterator[tuple[Defined, Definition | None]]:
@@ -90,9 +90,12 @@ def _edited(changes: Changes) -> Iterator[tuple[Defined, Definition | None]]:
                 yield from ((Defined(source.path, "", name), None) for name in names)
 
 
-def _function(source: Source, defined: Defined) -> Definition | None:
-    found = definitions(source.tree.body)
-    return next((f for f, cls in found if (cls.name if cls else "", f.name) == defined[1:]), None)
+def _after(changes: Changes, path: Path, function: Definition) -> Definition | None:
+    """Found by its line, as several may have its name."""
+    found = (each for each, _ in definitions(changes.after.source(path).tree.body))
+    return next(
+        (x for x in found if changes.original((path, x.lineno))[1] == function.lineno), None
+    )
 
 
 def _has_code(line: str) -> bool:

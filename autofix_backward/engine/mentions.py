@@ -34,7 +34,7 @@ class Mention(NamedTuple):
     statement: ast.stmt
     within: Start
     call: ast.Call | None = None  # Of which it is the callee.
-    function: Definition | None = None  # What a run must enter, to have followed it.
+    functions: tuple[Definition, ...] = ()  # A run must enter one, to have followed it.
 
     @property
     def is_base(self) -> bool:
@@ -58,11 +58,11 @@ class _Uses:
         self.attributes: dict[str, list[Mention]] = defaultdict(list)  # With "" for any.
         self.imports: list[tuple[str, int, str, str]] = []  # Module, level, member, local name.
         self.subclasses: dict[str, list[str]] = defaultdict(list)
-        self.functions = {
-            (cls.name if cls else "", each.name): each
-            for each, cls in definitions(source.tree.body)
-        }
-        starts: dict[ast.AST, Start] = {each: start for start, each in self.functions.items()}
+        self.functions: dict[Start, list[Definition]] = {}
+        starts: dict[ast.AST, Start] = {}
+        for function, cls in definitions(source.tree.body):
+            starts[function] = cls.name if cls else "", function.name
+            self.functions.setdefault(starts[function], []).append(function)
         pending: list[tuple[ast.AST, ast.stmt, Start, ast.Call | None]]
         pending = [(each, each, MAIN, None) for each in source.tree.body]
         for node, statement, within, call in pending:
@@ -127,14 +127,15 @@ class Mentions:
         self._imported: dict[tuple[_Uses, Path], _Imported] = {}
         self.unparsed: dict[Defined, list[Path]] = defaultdict(list)  # They have its name.
 
-    def function(self, defined: Defined) -> Definition | None:
-        return self._of(defined.path).functions.get((defined.cls, defined.name))
+    def functions(self, defined: Defined) -> list[Definition]:
+        """A getter and its setter have one name, and so do the two sides of an `if`."""
+        return self._of(defined.path).functions.get((defined.cls, defined.name), [])
 
     def of(self, defined: Defined) -> list[Mention]:
         if defined.cls:
             return self._of_method(defined)
-        function = self.function(defined)
-        return [each._replace(function=function) for each in self._of_global(defined, defined)]
+        functions = tuple(self.functions(defined))
+        return [each._replace(functions=functions) for each in self._of_global(defined, defined)]
 
     def of_any_module(self, defined: Defined) -> Iterator[Mention]:
         """Where its name, or its class's, is read from a module that is chosen at run time."""
@@ -213,8 +214,8 @@ class Mentions:
                     heirs[subclass] = each
                 elif not isinstance(heir, ast.ClassDef):
                     made.append(each)
-        method = self.function(defined)
-        if method is None or defined.name.startswith("__"):
+        methods = self.functions(defined)
+        if not methods or defined.name.startswith("__"):
             return made
         own = self._of(defined.path)
         bases = [base for base, names in own.subclasses.items() if defined.cls in names]
@@ -226,7 +227,7 @@ class Mentions:
                 receiver = _receiver(each)
                 is_own = last_name(getattr(receiver, "func", receiver)) in ("self", "super")
                 is_kin = Defined(uses.source.path, "", each.within[0]) in kin
-                if (is_kin if is_own else made) and _fits(each.call, method):
+                if (is_kin if is_own else made) and any(_fits(each.call, x) for x in methods):
                     calls.append(each)
         return made + calls
 

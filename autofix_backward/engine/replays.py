@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 from autofix_backward.facts.executions import Syntax
@@ -56,6 +56,10 @@ class Outcome(NamedTuple):
 
     owed: Sequence[Obligation]
     left: Sequence[Diagnosis]  # The same mistake, or a new one.
+
+
+def all_proved(obligations: Iterable[Obligation]) -> bool:
+    return all(each.is_proved for each in obligations)
 
 
 def marks(diagnosis: Diagnosis, line: Callable[[FileLine], FileLine] = _same) -> frozenset[object]:

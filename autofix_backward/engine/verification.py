@@ -11,6 +11,7 @@ from autofix_backward.engine.replays import (
     Attempt,
     Outcome,
     Runner,
+    all_proved,
     is_within_a_gap,
     known_crashes,
     marks,
@@ -57,8 +58,8 @@ class _Trial(NamedTuple):
     def is_proved(self) -> bool:
         """But for the first diagnosis, which is the same for every candidate."""
         later = [step.diagnosis for step in self.steps[1:]]
-        return _all_proved(self.owed) and all(
-            not each.basis and _all_proved(each.obligations) for each in later
+        return all_proved(self.owed) and all(
+            not each.basis and all_proved(each.obligations) for each in later
         )
 
 
@@ -87,10 +88,8 @@ class Verifier:
 
     def fixes(self, groups: Sequence[Sequence[Diagnosis]]) -> list[tuple[Fix, ...]]:
         meanings = [[_Meaning(group, each) for each in group[0].meanings()] for group in groups]
-        for name in (
-            _NEEDLESS_FLAG,
-            _LEAK,
-        ):  # They come in rows, and one's fix leaves the others be.
+        # These come in rows, and one's fix leaves the others be.
+        for name in (_NEEDLESS_FLAG, _LEAK):
             row = [each[0] for each in meanings if each and each[0].group[0].rule.name == name]
             if len(row) > 1:
                 self._settle_together(row)
@@ -109,7 +108,7 @@ class Verifier:
         for meaning in meanings:
             meaning.candidates, ahead = tee(meaning.candidates)
             steps = (Attempt(meaning.group[0], repair) for repair in ahead)
-            if step := next((each for each in steps if _all_proved(each.obligations)), None):
+            if step := next((each for each in steps if all_proved(each.obligations)), None):
                 try:
                     edits = edits_for(step.repair.plans + _flag_removals(step.diagnosis))
                 except Declined:
@@ -155,7 +154,7 @@ class Verifier:
                 continue
             step = Attempt(diagnosis, repair)
             owed = step.obligations
-            if best and not _all_proved(owed):
+            if best and not all_proved(owed):
                 continue
             tried.append(repair.plans)
             trial = self._try(start, step)
@@ -171,7 +170,7 @@ class Verifier:
             if not all(each.rule.only_wastes_memory or each.rule == again for each in trial.left):
                 unfinished.append(trial)
             elif finished := self._finish(trial, depth):
-                is_best = finished.is_proved or (diagnosis.basis and _all_proved(owed))
+                is_best = finished.is_proved or (diagnosis.basis and all_proved(owed))
                 if is_best or not start.is_proved:
                     return finished
                 best = best or finished
@@ -308,10 +307,6 @@ def _adds_flag(repair: Repair) -> bool:
     return any(each.name == FLAG and each.value for each in keywords)
 
 
-def _all_proved(obligations: Iterable[Obligation]) -> bool:
-    return all(each.is_proved for each in obligations)
-
-
 def _flag_removals(diagnosis: Diagnosis) -> Plans:
     if diagnosis.rule.family == _ORDER:
         return []
@@ -340,7 +335,7 @@ def _standing_for(group: Sequence[Diagnosis]) -> list[Diagnosis]:
     for each in group[1:]:
         is_new = not each.marks <= {mark for other in chosen for mark in other.marks}
         changes_numbers = not any(
-            _all_proved(other.obligations) for other in group if other.run is each.run
+            all_proved(other.obligations) for other in group if other.run is each.run
         )
         if changes_numbers or (is_new and each.basis):
             chosen.append(each)

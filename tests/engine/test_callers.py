@@ -134,6 +134,36 @@ def test_a_subclass_that_nothing_makes_inherits_the_fix_too(check):
     assert apply(check({"plain.py": plain.replace("return None", "return h")})) == ["train.py"]
 
 
+def test_the_callers_of_a_getter_count_though_a_setter_has_its_name(check, tmp_path):
+    loops = """\
+class Job:
+    def __init__(self, model, opt, batches):
+        self.model, self.opt, self.batches = model, opt, batches
+
+    @property
+    def trained(self):
+        for x, _ in self.batches:
+            self.opt.zero_grad()
+            self.model(x).sum().backward()
+            self.opt.step()
+        return self.model
+
+    @trained.setter
+    def trained(self, model):
+        self.model = model
+"""
+    scripts = {"train.py": RECURRENT, "other.py": PLAIN + "fit(model, opt, batches)"}
+    files = {
+        name: text.replace("fit", "Job").rstrip() + ".trained" for name, text in scripts.items()
+    }
+    repairs = check({"loops.py": loops, **files})
+    before = run(tmp_path, "other.py")
+    assert TWICE in str(run(tmp_path, "train.py").error)
+    assert apply(repairs) == ["train.py"]
+    assert not run(tmp_path, "train.py").error
+    assert_same_training(run(tmp_path, "other.py"), before)
+
+
 def test_a_namesake_is_no_caller(check):
     other = f"{MODEL.set_up}import loops\ndef fit(): pass\nif False: fit(); model.fit()"
     assert apply(check({"loops.py": FIT, "train.py": RECURRENT, "other.py": other})) == ["loops.py"]

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from autofix_backward.engine import elsewhere
+from autofix_backward.engine import elsewhere, memo
 from autofix_backward.queries.run import Explorer
 from tests.harness import checked
 from tests.settings import MODEL
@@ -48,6 +48,15 @@ def test_a_script_runs_no_more_often_for_having_more_neighbours(runs):
             assert all(len(each.reads) > count for each in done.result.reports.values())
         most.append(max(runs.values()))
     assert most[0] == most[1]
+
+
+def test_a_shared_fix_is_verified_once_though_no_run_is_kept(monkeypatch):
+    held, outcome = [], elsewhere.outcome
+    monkeypatch.setattr(elsewhere, "outcome", lambda *given: held.append(1) or outcome(*given))
+    monkeypatch.setattr(memo, "_MOST_KEPT", 0)
+    with checked({"trainer.py": TRAINER} | {f"s{n}.py": SCRIPT for n in range(3)}) as done:
+        assert done.findings[0].fixes[0].safe
+        assert len(held) == 1
 
 
 def test_a_safe_fix_is_held_against_every_script(runs, monkeypatch):

@@ -1,10 +1,14 @@
 """Which candidate becomes the fix, and what that fix then owes."""
 
+from collections import Counter
+
 import pytest
 
 from autofix_backward.findings import Assumption, Kind
+from autofix_backward.queries.run import Explorer
 from autofix_backward.repairs.repair import Obligation
 from autofix_backward.rules import dispatch
+from autofix_codemods.plans import Anchor, Insert, Range
 from tests.harness import checked
 from tests.settings import CELL, DATA
 
@@ -130,3 +134,27 @@ for x, y in batches:
     opt.step()
 """
     assert "h = h.detach()" not in [edit.text.strip() for edit in best(program).edits]
+
+
+def test_a_candidate_that_fails_on_the_first_path_is_tried_on_no_other(best, monkeypatch):
+    either = "if wide:\n        h.sum().backward()\n    else:\n        mse_loss"
+    program = CARRIED.replace("    mse_loss", f"    {either}")
+    program = f"import config\nwide = config.wide\n{program}"
+    replays, run = Counter(), Explorer.run
+
+    def counted(*args, **options):
+        made = run(*args, **options)
+        text = made.modules[0].source.text
+        replays["idle" if "idle" in text else "cut" if "detach" in text else "none"] += 1
+        return made
+
+    def with_idle_first(diagnosis):
+        repair = next(iter(next(iter(diagnosis.meanings()))))
+        source, start = diagnosis.where.source, program.index("opt.step()")
+        anchor = Anchor(Range(start, start + len("opt.step()")), "after")
+        idle = repair._replace(plans=[(source, Insert(anchor, "idle = 0"))])
+        return diagnosis._replace(meanings=lambda: [[idle, repair]])
+
+    monkeypatch.setattr(Explorer, "run", counted)
+    assert "detach" in best(program, lambda found: list(map(with_idle_first, found))).edits[0].text
+    assert (replays["idle"], replays["cut"]) == (1, 2)
