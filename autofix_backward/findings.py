@@ -9,13 +9,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import IntEnum, auto
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 Severity = Literal["error", "warning"]
 
 
-@dataclass(frozen=True, order=True)
-class Span:
+class Span(NamedTuple):
     """A range of source text. Lines and columns start at 1, and the end column is exclusive."""
 
     path: Path
@@ -38,8 +37,7 @@ class Kind(IntEnum):
     PATH = auto()
 
 
-@dataclass(frozen=True, order=True)
-class Assumption:
+class Assumption(NamedTuple):
     kind: Kind
     span: Span
     text: str  # Completes "assuming that ...", in the user's own names.
@@ -56,16 +54,14 @@ def quoted(code: str) -> str:
     return f"`{text if len(text) <= _LONGEST_QUOTE else text[: _LONGEST_QUOTE - 3] + '...'}`"
 
 
-@dataclass(frozen=True)
-class Step:
+class Step(NamedTuple):
     """One place in a finding's story: made here, freed here, carried by this, reached again."""
 
     span: Span
     message: str
 
 
-@dataclass(frozen=True, order=True)
-class Edit:
+class Edit(NamedTuple):
     """Replaces `Source.text[start:end]`. It never crosses from one notebook cell to another."""
 
     path: Path
@@ -92,8 +88,7 @@ class Fix:
         return sorted({edit.path for edit in self.edits})
 
 
-@dataclass(frozen=True)
-class Rule:
+class Rule(NamedTuple):
     code: str
     name: str
     severity: Severity  # The most that a finding of it can have.
@@ -137,16 +132,14 @@ class Finding:
         return list(dict.fromkeys(each.text for each in self.assumes))
 
 
-@dataclass(frozen=True, order=True)
-class FileError:
+class FileError(NamedTuple):
     """A file that could not be analysed."""
 
     path: Path
     message: str
 
 
-@dataclass(frozen=True, order=True)
-class Unreached:
+class Unreached(NamedTuple):
     """A backward call that no run has checked together with its graph."""
 
     span: Span

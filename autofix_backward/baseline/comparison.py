@@ -47,7 +47,7 @@ def check_since(
 
 
 def _key(finding: Finding, path: Path | None = None) -> object:
-    return replace(finding.span, path=path or finding.span.path), finding.rule.code
+    return finding.span._replace(path=path or finding.span.path), finding.rule.code
 
 
 def _by_place(findings: Iterable[Located]) -> dict[object, Located]:

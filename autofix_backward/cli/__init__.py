@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from autofix_backward.cli.terminal import Exit, Failure, Terminal
+from autofix_backward.project.collector import relaxed_collector
 
 
 def main() -> NoReturn:
@@ -48,13 +49,17 @@ def _enable_escape_codes() -> None:
 def _dispatch(words: list[str]) -> int:
     from autofix_backward.project.settings import SettingsError
 
+    # Importing typer takes as long as checking a script, so what a hook passes does without it.
+    since, paths = None, words[1:]
+    if len(paths) > 1 and paths[0] == "--new-since":
+        _, since, *paths = paths
     try:
-        if words[:1] == ["check"] and not any(word.startswith("-") for word in words):
-            # Importing typer takes longer than checking a script, and hooks pass only paths.
-            from autofix_backward.cli.check import check
-            from autofix_backward.cli.inputs import Inputs
+        if words[:1] == ["check"] and not any(path.startswith("-") for path in paths):
+            with relaxed_collector():
+                from autofix_backward.cli.check import check
+                from autofix_backward.cli.inputs import Inputs
 
-            return check(Inputs([Path(word) for word in words[1:]]))
+                return check(Inputs([Path(path) for path in paths], new_since=since))
         if words and (words[0] == "." or words[0].endswith((".py", ".ipynb", "/"))):
             raise Failure(f"a command comes first, as in `autofix apply {words[0]}`")
         from autofix_backward.cli.app import app

@@ -7,11 +7,11 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from autofix_backward.catalogue import RULES
 from autofix_backward.cli.terminal import Failure, Terminal, has_keyboard, progress_bar, read_input
 from autofix_backward.engine.check import Checker, Result
-from autofix_backward.facts.observations import Crash, TorchError
 from autofix_backward.findings import FileError, Finding, Rule
 from autofix_backward.project.collector import relaxed_collector
 from autofix_backward.project.discovery import Files, discover
@@ -22,6 +22,9 @@ from autofix_backward.project.source import SourceError
 from autofix_backward.project.workspace import Project
 from autofix_backward.report.contents import Contents
 from autofix_backward.report.style import count
+
+if TYPE_CHECKING:
+    from autofix_backward.facts.observations import Crash, TorchError
 
 STDIN = Path("-")
 _END_OF_INPUT = "Ctrl-Z, Enter" if sys.platform == "win32" else "Ctrl-D"

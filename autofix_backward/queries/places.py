@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from itertools import chain, count
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from autofix_backward.facts.executions import Execution, Frame, Syntax
 from autofix_backward.facts.graph import Computation, Node
@@ -16,7 +16,9 @@ from autofix_backward.project.source import Source
 from autofix_backward.syntax.flow import Flow, flow_of
 from autofix_backward.syntax.nesting import Owner
 from autofix_backward.syntax.scanning import Definition
-from autofix_codemods.plans import Range
+
+if TYPE_CHECKING:
+    from autofix_codemods.plans import Range
 
 FileLine = tuple[Path, int]
 JUMPS = (ast.Break, ast.Continue, ast.Return)
@@ -35,6 +37,8 @@ class Location(NamedTuple):
 
     @property
     def range(self) -> Range:
+        from autofix_codemods.plans import Range  # Slow to import, and a clean run needs no plan.
+
         span, source = self.source.span(self.syntax), self.source
         start = source.offset(span.line, span.column)
         return Range(start, source.offset(span.end_line, span.end_column))

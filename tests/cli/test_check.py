@@ -9,6 +9,7 @@ from autofix_backward.catalogue import RULES
 from autofix_backward.catalogue.pages import read_page
 from tests.cli.crashes import log
 from tests.cli.programs import SUMMED
+from tests.project.helpers import git
 from tests.report.building import read_report
 
 
@@ -32,17 +33,20 @@ def test_no_backward_call_is_a_warning(marked):
     assert done.stderr.startswith("warning: no backward call")
 
 
-def test_with_only_paths_it_gives_the_same_without_the_slow_imports(autofix):
+@pytest.mark.parametrize("words", [["a.py"], ["--new-since", "HEAD", "a.py"]])
+def test_what_a_hook_passes_needs_no_slow_import(autofix, words):
+    git(autofix.folder, "init")
     autofix.write(
         "a.py", "for x in data:\n    model(x).backward()\n    opt.step()\n    opt.zero_grad()\n"
     )
-    fast = autofix("check", "a.py", PYTHONPROFILEIMPORTTIME="1")
-    slow = autofix("check", "--format", "text", "a.py")
+    fast = autofix("check", *words, PYTHONPROFILEIMPORTTIME="1")
+    slow = autofix("check", "--format", "text", *words)
     assert (fast.returncode, fast.stdout) == (slow.returncode, slow.stdout)
     imported = {line.rpartition("|")[2].strip() for line in fast.stderr.splitlines()}
     assert "autofix_backward.engine.check" in imported
     assert "autofix_backward.catalogue.pages" not in imported
     assert "autofix_backward.repairs" not in imported
+    assert not imported & {"autofix_codemods", "autofix_backward.facts.observations"}
     assert not imported & {"typer", "rich", "libcst", "pygls", "multiprocessing", "torch"}
 
 

@@ -1,5 +1,4 @@
 import ast
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -16,7 +15,7 @@ PATH = Path("/project/train.py")
 
 
 def finding(line=1, code="AB001"):
-    return Finding(replace(OPTIMIZER_HOOK, code=code), Span(PATH, line, 1, line, 2), "", "")
+    return Finding(OPTIMIZER_HOOK._replace(code=code), Span(PATH, line, 1, line, 2), "", "")
 
 
 @pytest.mark.parametrize(

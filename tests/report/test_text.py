@@ -1,6 +1,5 @@
 import random
 import re
-from dataclasses import replace
 
 import pytest
 
@@ -159,7 +158,7 @@ def test_escapes_and_markup_are_shown_as_text(tmp_path):
 
 def test_colour_adds_nothing_but_colour(tmp_path):
     file = File(tmp_path, "train.py", LOOP)
-    finding = summed_loss(file, rule=replace(RULE, severity="warning"))
+    finding = summed_loss(file, rule=RULE._replace(severity="warning"))
     coloured = render(finding, file.places, TerminalStyle(colour=True, width=80))
     assert coloured.startswith("\x1b[1;33mwarning[AB001]")
     assert re.sub(r"\x1b\[[\d;]*m", "", coloured) + "\n" == text(finding, file, 80)

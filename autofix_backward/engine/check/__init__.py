@@ -6,19 +6,22 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from autofix_backward.catalogue import RULES
 from autofix_backward.engine.check import survey
 from autofix_backward.engine.check.result import Merger, Result
 from autofix_backward.engine.check.task import Task, failure
 from autofix_backward.engine.files import ProjectFiles
-from autofix_backward.facts.observations import Crash
 from autofix_backward.findings import Finding, Report, Rule, Span
 from autofix_backward.project.collector import relaxed_collector
 from autofix_backward.project.discovery import Files
 from autofix_backward.project.settings import Settings
 from autofix_backward.project.workers import available_cores, run_all
 from autofix_backward.project.workspace import Project
+
+if TYPE_CHECKING:
+    from autofix_backward.facts.observations import Crash
 
 __all__ = ["Checker", "Result"]
 

@@ -5,13 +5,16 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from autofix_backward.engine.analyse import analyse
 from autofix_backward.engine.files import ProjectFiles
-from autofix_backward.facts.observations import Crash
 from autofix_backward.findings import FileError, Finding, Report
 from autofix_backward.project.source import Source, SourceError
 from autofix_backward.project.workspace import Project
+
+if TYPE_CHECKING:
+    from autofix_backward.facts.observations import Crash
 
 
 @dataclass(frozen=True)
