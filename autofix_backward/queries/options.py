@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from functools import lru_cache
 
 from autofix_backward.facts.executions import Execution
 from autofix_backward.facts.values import Const
+from autofix_backward.project.source import Source
 from autofix_backward.queries.lookup import Lookup, assigned
 from autofix_backward.queries.run import Run
 from autofix_backward.syntax.calls import callee, keyword_value, last_name
@@ -17,11 +19,17 @@ def optional_count(run: Run, loop: Execution) -> ast.expr | None:
     match loop.syntax:
         case ast.For(iter=ast.Call(args=[count]) as call) if callee(call).endswith("range"):
             names = set(_names(Lookup(run), loop, count))
-            trees = (module.source.tree for module in run.modules if names)
-            found = (each for tree in trees for node in ast.walk(tree) for each in _defaults(node))
-            if any(name in names and value <= 1 for name, value in found):
-                return count
+            for source in (module.source for module in run.modules):
+                code = source.code.replace("-", "_")
+                if any(name in code and name in _at_most_one(source) for name in names):
+                    return count
     return None
+
+
+@lru_cache(maxsize=16)
+def _at_most_one(source: Source) -> frozenset[str]:
+    found = (each for node in ast.walk(source.tree) for each in _defaults(node))
+    return frozenset(name for name, value in found if value <= 1)
 
 
 def _names(lookup: Lookup, execution: Execution, count: ast.expr) -> Iterator[str]:

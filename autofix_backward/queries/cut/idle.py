@@ -39,8 +39,11 @@ class Gradients:
     @cached_property
     def wanted(self) -> set[Leaf]:
         """Those, and the ones whose gradient is read or given to a hook."""
-        hooked = (x for _, call, x in self._run.trace.calls if callee(call).endswith("_hook"))
-        found = [each.leaf for each in hooked if isinstance(each, Tensor)]
+        found: list[Leaf | None] = [
+            receiver.leaf
+            for _, call, receiver in self._run.trace.calls
+            if isinstance(receiver, Tensor) and receiver.leaf and callee(call).endswith("_hook")
+        ]
         found += [each.leaf for each in self._run.history.events(GradientRead)]
         return self.updated.union(filter(None, found))
 

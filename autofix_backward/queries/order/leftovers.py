@@ -141,5 +141,5 @@ def _is_whole_update(timeline: Timeline, fill: Action, unseen: Unseen) -> bool:
     assert fill.backward
     run, source = timeline.run, fill.execution.source
     is_given = all(node.operation == UNSEEN for node in run.lifetimes.executed[fill.backward])
-    others = (f for own, f in unseen.helpers(CLEARS) if own is source)
+    others = (each.syntax for each in unseen.helpers(CLEARS) if each.source is source)
     return not is_given and all(each in run.trace.entered for each in others)

@@ -6,7 +6,8 @@ import ast
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 from autofix_backward.facts.containers import Container
 from autofix_backward.facts.executions import Execution
@@ -48,10 +49,28 @@ _HARMLESS = frozenset(
 _AVERAGE = re.compile(r"(?<![a-z])(?:ema|swa)(?![a-z])", re.IGNORECASE)  # It only reads weights.
 
 
+class Helper(NamedTuple):
+    source: Source
+    syntax: Definition
+    text: str  # Of its body.
+
+
+@lru_cache(maxsize=64)
+def _functions(source: Source, does: re.Pattern[str]) -> tuple[list[Helper], list[Helper]]:
+    """Those that do that themselves, and the others. Every run of the file asks again."""
+    doing: list[Helper] = []
+    others: list[Helper] = []
+    for function, _ in definitions(source.tree.body):
+        text = text_between(source, function.body[0], function)
+        if does is FILLS or not may_call_backward(text):
+            (doing if does.search(text) else others).append(Helper(source, function, text))
+    return doing, others
+
+
 class Unseen:
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._helpers: dict[re.Pattern[str], list[tuple[Source, Definition]]] = {}
+        self._helpers: dict[re.Pattern[str], list[Helper]] = {}
 
     def may(self, does: re.Pattern[str], timeline: Timeline, since: int, until: int) -> bool:
         """Whether something between those times may do that, and is not on record."""
@@ -66,29 +85,24 @@ class Unseen:
         """A branch that is under way may yet jump over what follows it."""
         return [x for x in self._branches if x.covers(time) and _ends_in_jump(self._taken(x))]
 
-    def helpers(self, does: re.Pattern[str]) -> list[tuple[Source, Definition]]:
+    def helpers(self, does: re.Pattern[str]) -> list[Helper]:
         """The functions that may do that for a backward which is not their own."""
         if does not in self._helpers:
-            left = [x for x in self._functions if does is FILLS or not may_call_backward(x[2])]
-            found = new = [each for each in left if does.search(each[2])]
+            parts = [_functions(module.source, does) for module in self._run.modules]
+            found = new = [each for doing, _ in parts for each in doing]
+            left = [each for _, others in parts for each in others]
             while new:
+                names = {each.syntax.name for each in new}
+                new = [each for each in left if calls_any(each.text, names)]
                 left = [each for each in left if each not in new]
-                names = {function.name for _, function, _ in new}
-                new = [each for each in left if calls_any(each[2], names)]
                 found = found + new
-            self._helpers[does] = [(source, function) for source, function, _ in found]
+            self._helpers[does] = found
         return self._helpers[does]
 
-    @cached_property
-    def _functions(self) -> list[tuple[Source, Definition, str]]:
-        return [
-            (module.source, function, text_between(module.source, function.body[0], function))
-            for module in self._run.modules
-            for function, _ in definitions(module.source.tree.body)
-        ]
-
     def _says(self, does: re.Pattern[str], text: str) -> bool:
-        return bool(does.search(text)) or calls_any(text, {f.name for _, f in self.helpers(does)})
+        return bool(does.search(text)) or calls_any(
+            text, {each.syntax.name for each in self.helpers(does)}
+        )
 
     @cached_property
     def _branches(self) -> list[Execution]:

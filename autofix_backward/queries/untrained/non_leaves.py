@@ -44,19 +44,22 @@ class NonLeaf(NamedTuple):
 
 def given(run: Run) -> Iterator[NonLeaf]:
     """An optimizer also takes a tensor that retains its gradient."""
-    retaining = {x for _, call, x in run.trace.calls if callee(call) == "retain_grad"}
     for group in run.trace.parameter_groups:
         for tensor, node in group.tensors:
             if (
                 node
                 and node in run.lifetimes.real
                 and node.reaches_weights
-                and tensor not in retaining
+                and not _retains(run, tensor)
             ):
                 nodes = ancestors([node])
                 if not any(each.callee and not each.callee.is_model for each in nodes):
                     basis = KNOWN.union(*(each.basis for each in nodes))
                     yield NonLeaf(tensor, node, _value(run, tensor, node), group, True, basis)
+
+
+def _retains(run: Run, tensor: Tensor) -> bool:
+    return any(x is tensor and callee(call) == "retain_grad" for _, call, x in run.trace.calls)
 
 
 def _value(run: Run, tensor: Tensor, node: Node) -> Location:
@@ -79,8 +82,12 @@ def left_out(strays: Strays) -> Iterator[NonLeaf]:
     """`self.w = nn.Parameter(...).t()`"""
     run = strays.run
     for store in run.trace.stores if run.trace.parameter_groups else ():
-        node, value = store.node, store.execution.expression
-        if node and value and isinstance(store.value, Tensor) and _sets_up_a_module(store):
+        if (
+            (node := store.node)
+            and (value := store.execution.expression)
+            and isinstance(store.value, Tensor)
+            and _sets_up_a_module(store)
+        ):
             leaves = {leaf for each in ancestors([node]) for leaf in each.leaves}
             if all(
                 x.made_in is store.execution and x.is_parameter and x in strays.leaves
@@ -103,7 +110,7 @@ def converted(run: Run) -> Iterator[NonLeaf]:
     """`torch.randn(3, requires_grad=True).double()`, or `w = w.to(device)` for a leaf."""
     groups = {x: group for group in reversed(run.trace.parameter_groups) for x, _ in group.tensors}
     for execution, call, tensor in run.trace.calls:
-        if callee(call) not in _CONVERSIONS or type(tensor) is not Tensor or not tensor.leaf:
+        if type(tensor) is not Tensor or not tensor.leaf or callee(call) not in _CONVERSIONS:
             continue
         group, made = groups.get(tensor), tensor.leaf.made_in
         receiver = getattr(call.func, "value", call)

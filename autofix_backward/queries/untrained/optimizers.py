@@ -29,19 +29,15 @@ def replacements(strays: Strays) -> Iterator[Replacement]:
     run, seen = strays.run, set[Leaf]()
     first = min((each.time for each in run.trace.parameter_groups), default=0)
     last = max((each.time for each in strays.leaves.values()), default=0)
-    for store in run.trace.stores:
+    for store in (each for each in run.trace.stores if first <= each.time <= last):
         value = store.value
         is_weights = is_module(value) or (
             isinstance(value, Tensor) and (value.leaf or getattr(value, "weights", None))
         )
-        if (
-            not first <= store.time <= last
-            or not is_weights
-            or (
-                store.execution.frame.is_constructor
-                and store.holder is store.execution.frame.receiver
-                and store.execution.frame.start > first
-            )
+        if not is_weights or (
+            store.execution.frame.is_constructor
+            and store.holder is store.execution.frame.receiver
+            and store.execution.frame.start > first
         ):
             continue
         new = gaps.leaves_within(run, [value], store.time + 1).intersection(strays.leaves) - seen
