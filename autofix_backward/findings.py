@@ -117,7 +117,7 @@ class Finding:
     advice: str | None = None  # What to do by hand where there is no fix.
     assumes: tuple[Assumption, ...] = ()
     raises: bool = True  # False where the program runs, and only learns or keeps the wrong thing.
-    involves_named: bool = False  # In an importer: a named file makes or hands on its graph.
+    involves_named: bool = False  # In an importer: a named file has a part in it.
     suppressed_by: str | None = None  # `noqa`, or a setting. Only a crash brings it to light.
     id: str = ""  # While fixes are applied: the one that it had before the first of them.
 
@@ -125,6 +125,11 @@ class Finding:
     def severity(self) -> Severity:
         """Only a known crash is an error."""
         return self.rule.severity if self.raises and not self.assumes else "warning"
+
+    @property
+    def is_guess(self) -> bool:
+        """It rests on something that only a crash makes likely."""
+        return any(each.is_weak for each in self.assumes)
 
     @property
     def assumed(self) -> list[str]:

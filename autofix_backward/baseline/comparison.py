@@ -11,7 +11,6 @@ from pathlib import Path
 
 from autofix_backward.baseline.matching import Located, Outlines, accounted_for
 from autofix_backward.baseline.revision import Revision
-from autofix_backward.catalogue import UNUSED_NOQA
 from autofix_backward.engine.check import Checker, Result
 from autofix_backward.engine.files import ProjectFiles
 from autofix_backward.findings import FileError, Finding, Report
@@ -28,11 +27,6 @@ def check_since(
 ) -> tuple[Result, tuple[Finding, ...]]:
     """The result with only its new findings, and the old ones. Raises RevisionError."""
     result = replace(checker, fixes=False).check(project, files)
-    if checker.fixes:  # An importer's finding may concern a named file only by its fix.
-        keys = set(map(_key, result.findings))
-        found = (x for entry in result.importers for x in result.reports[entry].findings)
-        if entries := _entries(result, [x for x in found if _key(x) not in keys]):
-            result = checker.recheck(project, result, entries)
     if not result.findings:
         return result, ()
     with tempfile.TemporaryDirectory(prefix="autofix-") as scratch:
@@ -40,7 +34,7 @@ def check_since(
         new, doubts = comparison.run()
     keys = set(map(_key, new))
     if new and checker.fixes:  # Most of the time goes into fixes, and the old ones need none.
-        result = checker.recheck(project, result, _entries(result, new))
+        result = checker.recheck(project, result, result.entries_with(new))
     shown = tuple(each for each in result.findings if _key(each) in keys)
     old = tuple(each for each in result.findings if _key(each) not in keys)
     return replace(result, findings=shown, warnings=(*result.warnings, *doubts)), old
@@ -53,12 +47,6 @@ def _key(finding: Finding, path: Path | None = None) -> object:
 def _by_place(findings: Iterable[Located]) -> dict[object, Located]:
     """A file that is reached by several links counts once."""
     return {_key(each.finding, each.path): each for each in findings}
-
-
-def _entries(result: Result, findings: Iterable[Finding]) -> set[Path]:
-    keys = set(map(_key, findings))
-    reports = result.reports.items()
-    return {entry for entry, each in reports if not keys.isdisjoint(map(_key, each.findings))}
 
 
 def _mistakes(project: Project, result: Result) -> list[Finding]:
@@ -124,7 +112,7 @@ class _Comparison:
     def run(self) -> tuple[list[Finding], list[FileError]]:
         """The new findings, and what may make an old one pass for new."""
         revision, top = self._revision, self._revision.top
-        entries = _entries(self._result, self._result.findings)
+        entries = self._result.entries_with(self._result.findings)
         reads = {real(path) for entry in entries for path in self._result.reports[entry].reads}
         needed = [self._root, *(path.parent for path in reads if path.is_relative_to(top))]
         folder = Path(os.path.commonpath(needed))
@@ -165,12 +153,14 @@ class _Comparison:
     def _analyse(self, tree: _OldTree, root: Path, paths: set[Path]) -> None:
         copies = sorted(filter(os.path.exists, set(map(tree.copy_of, paths)) - tree.reports.keys()))
         project = Project(tree.copy_of(root))
-        settings = Settings(project.root, select=["ALL", UNUSED_NOQA.code])
+        codes = sorted({finding.rule.code for finding in self._result.findings})
+        settings = Settings(project.root, select=["ALL", *codes])  # AB901 is not among `ALL`.
         checker = replace(self._checker, settings=settings, fixes=False)
         result = checker.check(project, Files(tuple(copies)))
         tree.reports |= result.reports
         # Together, as one program may overrule what another's modules show by themselves.
-        files = Files(tuple(sorted({*copies, *tree.reports})), frozenset({project.root}))
+        listed = tuple(sorted({*copies, *tree.reports}))
+        files = Files(listed, followed=frozenset(listed))
         result = checker.recheck(project, replace(result, files=files, reports=tree.reports), ())
         self._then |= _by_place(Outlines(project, tree.original).locate(_mistakes(project, result)))
         for error in (*result.errors, *result.warnings):

@@ -55,8 +55,7 @@ class InitialCheck:
 
     @property
     def is_guessed(self) -> bool:
-        """Each cause rests on something that only the crash makes likely."""
-        return all(any(x.is_weak for x in finding.assumes) for finding in self._causes)
+        return all(finding.is_guess for finding in self._causes)
 
     @property
     def _causes(self) -> list[Finding]:

@@ -78,7 +78,10 @@ class Repairs:
         suspected = checker.suspected | {each.rule for each in pending if each.suppressed_by}
         plain = replace(checker, crash=None, progress=None, suspected=suspected)
         if checker.crash:
-            result = plain.check(project, result.files)
+            # Fixes take most of the time, and the other findings need none.
+            result = replace(plain, fixes=False).check(project, result.files)
+            if len(pending) > 1:  # After the first fix, the others come from this result.
+                result = plain.recheck(project, result, result.entries_with(pending))
             related = {finding.span for finding in pending}
             unrelated = [finding for finding in result.findings if finding.span not in related]
         budget = FIXES_PER_FINDING * len(pending)
@@ -164,11 +167,10 @@ class Repairs:
     def _independent(self, choose: Chooser) -> list[Choice]:
         """As many fixes as can be made in one pass: no two of their stories meet."""
         territory = _ClaimedLines(self.project)
-        return [
-            Choice(finding, fix)
-            for finding in self.pending
-            if (fix := choose(finding)) and territory.claim(finding, fix)
-        ]
+        chosen = [Choice(finding, fix) for finding in self.pending if (fix := choose(finding))]
+        # Comments go last: another fix may uncover the finding that one is there for.
+        chosen = [each for each in chosen if each.finding.rule.reads != "comments"] or chosen
+        return [each for each in chosen if territory.claim(each.finding, each.fix)]
 
     def _apply_or_skip(self, choices: Sequence[Choice], keep: Keeper | None) -> Repairs:
         try:

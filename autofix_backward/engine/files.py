@@ -8,19 +8,27 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from autofix_backward.engine.entries import imported_names
 from autofix_backward.engine.memo import Memo
 from autofix_backward.project.discovery import Files, is_code
-from autofix_backward.project.layout import is_environment, is_repository, real
+from autofix_backward.project.layout import (
+    is_environment,
+    is_marked,
+    is_package,
+    is_repository,
+    real,
+)
 from autofix_backward.project.settings import Settings
 from autofix_backward.project.source import SourceError
 from autofix_backward.project.workspace import Project
 
 _DATA_FOLDER = 500  # A folder with this many entries, none of them code, holds a data set.
 _SMALL = 500  # Files.
+_MOST_LOOSE = 500  # Files below one folder, where nothing marks a project.
 _SEARCHES = 8  # Of all texts for a module's name. An index of all imports costs about as much.
 IMPORTERS = ("import_module", "__import__")
 _LOADERS = (*IMPORTERS, "spec_from_file_location", "run_path", "%run")
@@ -65,7 +73,11 @@ class _Users(NamedTuple):
 class ProjectFiles:
     """Shared by the analyses of one check. It reads nothing until it is asked for importers."""
 
-    def __init__(self, project: Project, settings: Settings, files: Files) -> None:
+    def __init__(
+        self, project: Project, settings: Settings, files: Files, only_nearby: bool = False
+    ) -> None:
+        """With `only_nearby` it may miss a file far from the named ones, which no fix may."""
+        self._only_nearby = only_nearby
         # A result depends on the files that mention its code, not on all that were searched.
         self._project = project.recording(set())
         self._settings = settings
@@ -138,6 +150,9 @@ class ProjectFiles:
                 is_spelt = all(part in self._texts[loader] for part in module.split("."))
                 if is_spelt and self._project.resolve(loader, module) == path:
                     yield loader
+        # `import_module(f"models.{name}")`
+        package = re.compile(rf"""["'.]{re.escape(path.parent.name)}\.["'{{%]""")
+        yield from (each for each in self.loading_any if package.search(self._texts[each]))
 
     def _users_of(self, name: str) -> _Users:
         if name not in self._users:
@@ -166,26 +181,44 @@ class ProjectFiles:
         return texts
 
     def _walk(self) -> Iterator[Path]:
-        import tempfile
-
         root = self._project.root
-        checked = {folder for path in self._listed for folder in path.parents}
-        no_projects = (Path(os.path.expanduser("~")), Path(tempfile.gettempdir()), root.parent)
-        pending = [root]
-        for folder in pending:
-            try:
-                with os.scandir(folder) as listing:
-                    entries = [each for each in listing if not each.name.startswith(".")]
-            except OSError:
-                continue
-            code = [folder / e.name for e in entries if is_code(e.name)]
+        checked = {x for path in self._listed for x in path.parents if x.is_relative_to(root)}
+        is_loose = self._only_nearby and not is_marked(root)
+        for folder in {root, *checked}:
+            code, inner = _contents(folder, checked)
             yield from code
-            is_searched = folder not in no_projects and (code or len(entries) < _DATA_FOLDER)
-            for inner in (folder / e.name for e in entries if e.is_dir(follow_symlinks=False)):
-                if inner in checked or (
-                    is_searched and not is_environment(inner) and not is_repository(inner)
-                ):
-                    pending.append(inner)
+            below = _below(inner) if inner and not _is_no_project(folder) else iter(())
+            if is_loose and not is_package(folder):  # It may hold all of someone's projects.
+                few = list(islice(below, _MOST_LOOSE + 1))
+                below = iter(few if len(few) <= _MOST_LOOSE else ())
+            yield from below
+
+
+def _contents(folder: Path, besides: Collection[Path] = ()) -> tuple[list[Path], list[Path]]:
+    """Its code, and the folders that may hold more of the project."""
+    try:
+        with os.scandir(folder) as listing:
+            entries = [each for each in listing if not each.name.startswith(".")]
+    except OSError:
+        return [], []
+    code = [folder / each.name for each in entries if is_code(each.name)]
+    if not code and len(entries) >= _DATA_FOLDER:
+        return [], []
+    inner = (folder / each.name for each in entries if each.is_dir(follow_symlinks=False))
+    return code, [x for x in inner if not (x in besides or is_environment(x) or is_repository(x))]
+
+
+def _below(folders: list[Path]) -> Iterator[Path]:
+    for folder in folders:
+        code, inner = _contents(folder)
+        yield from code
+        folders += inner if inner and not _is_no_project(folder) else ()
+
+
+def _is_no_project(folder: Path) -> bool:
+    import tempfile
+
+    return str(folder) in (os.path.expanduser("~"), tempfile.gettempdir(), folder.anchor)
 
 
 def _dotted_names(path: Path) -> list[str]:

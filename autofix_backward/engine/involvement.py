@@ -15,6 +15,7 @@ from autofix_backward.facts.executions import Execution, Frame
 from autofix_backward.facts.graph import Node, Tensor, ancestors
 from autofix_backward.facts.scopes import Scope
 from autofix_backward.facts.values import Value
+from autofix_backward.findings import Span
 from autofix_backward.queries.run import Run
 from autofix_backward.rules.diagnosis import Diagnosis
 
@@ -26,6 +27,8 @@ _DEPTH = 6
 def involves(diagnosis: Diagnosis, paths: Set[Path]) -> bool:
     if not paths:
         return False
+    if any(span.path in paths for span in _told(diagnosis)):
+        return True
     run, trace = diagnosis.run, diagnosis.run.trace
     nodes = _nodes(diagnosis)
     tensors = {x for node in trace.nodes for x, parent in node.parents if parent in nodes}
@@ -94,8 +97,12 @@ def _is_in_story(diagnosis: Diagnosis, execution: Execution) -> bool:
     syntax, path = execution.syntax, execution.source.path
     return any(
         span.path == path and syntax.lineno <= span.line <= (syntax.end_lineno or 0)
-        for span in (diagnosis.where.span, *(step.span for step in diagnosis.story))
+        for span in _told(diagnosis)
     )
+
+
+def _told(diagnosis: Diagnosis) -> list[Span]:
+    return [diagnosis.where.span, *(step.span for step in diagnosis.story)]
 
 
 def _is_kept(store: Store) -> bool:

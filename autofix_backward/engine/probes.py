@@ -149,22 +149,23 @@ def mistakes(found: Sequence[Diagnosis]) -> list[list[Diagnosis]]:
 def suspects(
     reports: Mapping[Path, Report], shown: Iterable[Finding], crash: Crash
 ) -> list[Suspect]:
-    """`shown` are the findings of these reports that no setting or comment suppresses."""
-    spans = {each.span for each in shown}
+    """`shown` are the findings of these reports as they are merged."""
+    causes = {each.span: each.suppressed_by for each in shown}
     return [
-        Suspect(finding, entry, crash)
+        Suspect(replace(finding, suppressed_by=causes[finding.span]), entry, crash)
         for entry, report in reports.items()
         for finding in report.findings
-        if finding.raises and finding.span in spans
+        if finding.raises and finding.span in causes
     ]
 
 
 def likeliest(project: Project, found: Sequence[Suspect]) -> list[Suspect]:
     """Those that assume least come first."""
 
-    def doubt(suspect: Suspect) -> tuple[bool, int]:
+    def doubt(suspect: Suspect) -> tuple[bool, int, bool]:
         uses_torch = "torch" in _text(project, suspect.entry)
-        return not uses_torch, sum(map(_weight, suspect.finding.assumes))
+        weight = sum(map(_weight, suspect.finding.assumes))
+        return not uses_torch, weight, bool(suspect.finding.suppressed_by)
 
     places: dict[object, Suspect] = {}
     for suspect in sorted(found, key=doubt):

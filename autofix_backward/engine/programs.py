@@ -14,7 +14,7 @@ from autofix_backward.engine.callers import Callers, Program, entry_of
 from autofix_backward.engine.entries import Reach
 from autofix_backward.engine.mentions import Defined
 from autofix_backward.facts.executions import Syntax
-from autofix_backward.findings import FileError, Finding, Fix, Kind, Report
+from autofix_backward.findings import FileError, Finding, Kind, Report
 from autofix_backward.interpreter.blocks import Block
 from autofix_backward.interpreter.entry_points import MAIN, Start
 from autofix_backward.interpreter.outline import Outline
@@ -225,7 +225,7 @@ class Programs:
             found = are_about_calls(chain(*real)) if real else found
         mistakes = by_mistake(found)
         shown = crashes.explaining(mistakes, self._crash) if self._crash else mistakes
-        return [self._finding(group[0], ()) for group in shown]
+        return [self._finding(group[0]) for group in shown]
 
     def _is_never_cleared(
         self, found: Sequence[Diagnosis], explorer: Explorer, callers: Callers
@@ -326,18 +326,21 @@ class Programs:
         )
         shown = crashes.explaining(mistakes, self._crash) if self._crash else mistakes
         verifier = Verifier(self._project, runner, surroundings, mistakes)
-        repairs = (
-            settled.fixes(self._project, self._files.memo, verifier, shown)
-            if fixes
-            else [()] * len(shown)
-        )
-        return [self._finding(group[0], own) for group, own in zip(shown, repairs, strict=True)]
+        found = [self._finding(group[0]) for group in shown]
+        # What an importer has by itself is never shown, and fixes take most of the time.
+        is_own = not self._files.reasons_for(self._path)
+        wanted = [n for n, x in enumerate(found) if fixes and (is_own or x.involves_named)]
+        groups = [shown[n] for n in wanted]
+        repairs = settled.fixes(self._project, self._files.memo, verifier, groups) if groups else []
+        for n, own in zip(wanted, repairs, strict=True):
+            found[n] = replace(found[n], fixes=own, advice=None) if own else found[n]
+        return found
 
-    def _finding(self, diagnosis: Diagnosis, fixes: tuple[Fix, ...]) -> Finding:
+    def _finding(self, diagnosis: Diagnosis) -> Finding:
         from autofix_backward.engine.involvement import involves
 
         named = self._files.reasons_for(self._path)
-        return replace(_finding(diagnosis, fixes), involves_named=involves(diagnosis, named))
+        return replace(_finding(diagnosis), involves_named=involves(diagnosis, named))
 
 
 def _release(runs: Iterable[Run]) -> None:
@@ -366,15 +369,15 @@ def _unread(run: Run) -> Iterator[str]:
             yield f"`{node.callee.name}` cannot be read, so state inside it is not seen"
 
 
-def _finding(diagnosis: Diagnosis, fixes: tuple[Fix, ...]) -> Finding:
+def _finding(diagnosis: Diagnosis) -> Finding:
     return Finding(
         diagnosis.rule,
         diagnosis.where.span,
         diagnosis.message,
         diagnosis.label,
         tuple(diagnosis.story),
-        fixes,
-        None if fixes else diagnosis.advice,
+        (),
+        diagnosis.advice,
         tuple({each.text: each for each in sorted(diagnosis.basis)}.values()),
         diagnosis.raises,
     )

@@ -31,7 +31,7 @@ def find_root(paths: Sequence[Path]) -> Path:
     except ValueError:  # On several drives.
         return cwd
     for folder in (common, *common.parents):
-        if _has_any(folder, _ROOT_MARKERS):
+        if is_marked(folder):
             return folder
     root = cwd if common.is_relative_to(cwd) else common
     while is_package(root) and is_package(root.parent) and root != root.parent:
@@ -45,6 +45,10 @@ def up_to_repository(folder: Path) -> Iterator[Path]:
         yield ancestor
         if is_repository(ancestor):
             return
+
+
+def is_marked(folder: Path) -> bool:
+    return _has_any(folder, _ROOT_MARKERS)
 
 
 def is_repository(folder: Path) -> bool:

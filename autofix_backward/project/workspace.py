@@ -33,6 +33,9 @@ class Project:
         project._overlay = {**self._overlay, **{source.path: source for source in sources}}
         return project
 
+    def rooted_at(self, root: Path) -> Project:
+        return self if root == self.root else Project(root).with_sources(self._overlay.values())
+
     def recording(self, reads: set[Path]) -> Project:
         """The same project, which adds each path that it is asked for to `reads`."""
         project = copy.copy(self)

@@ -2,6 +2,7 @@ import pytest
 
 from autofix_backward.engine.check import Checker, task
 from autofix_backward.engine.check.survey import PARSE_ALL_SIZE
+from autofix_backward.facts.observations import Crash, Line
 from autofix_backward.project.discovery import discover
 from autofix_backward.project.settings import Settings
 from autofix_backward.project.source import Source, SourceError
@@ -154,3 +155,9 @@ def test_a_fix_is_never_applied_to_a_file_that_changed_after_the_check(tmp_path,
     before = run.project.source(tmp_path / "a.py")
     with pytest.raises(SourceError, match="changed on disk"):
         write([(before, before.edited(run.result.findings[0].fixes[0].edits))])
+
+
+def test_a_script_that_explains_its_crash_is_the_only_one_analysed(tmp_path):
+    write_tree(tmp_path, {"a.py": FAULTY, "b.py": FAULTY})
+    run = Run(tmp_path, crash=Crash("freed", (Line(tmp_path / "a.py", 9),)))
+    assert run.found == [each.name for each in run.result.reports] == ["a.py"]

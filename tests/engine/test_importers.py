@@ -1,5 +1,7 @@
 """Naming a file also checks the programs that import it, for the findings that it has a part in."""
 
+from textwrap import indent
+
 import pytest
 
 from autofix_backward.engine import files as project_files
@@ -37,6 +39,19 @@ STATEFUL = MODEL.replace("(3, 3)\n", "(3, 3)\n        self.h = torch.zeros(2, 3)
     "h = self.cell(x, h)\n        return h.sum(), h.detach()",
     "self.h = self.cell(x, self.h)\n        return self.h.sum(), h",
 )
+NESTED_TRAIN = TRAIN.replace("from model", "from nets.model")
+GLUED = {
+    "loops.py": "import torch\ndef fit(net, opt, h):\n" + indent(LOOP, "    "),
+    "train.py": "import loops\ndef main():\n"
+    + indent(NESTED_TRAIN.replace(LOOP, "loops.fit(net, opt, h)\n"), "    "),
+}
+BY_NAME = {
+    "config.py": "NAME = 'model'",
+    "train.py": TRAIN.replace(
+        "from model import Net",
+        "import importlib, config\nNet = importlib.import_module(f'nets.{config.NAME}').Net",
+    ),
+}
 
 
 @pytest.fixture
@@ -193,3 +208,26 @@ def test_the_fix_may_be_in_the_importer(check, tmp_path):
     assert not repairs.findings and repairs.paths == [tmp_path / "train.py"]
     write_tree(tmp_path, {"train.py": repairs.project.source(tmp_path / "train.py").data})
     assert not run(tmp_path, "train.py").error
+
+
+@pytest.mark.parametrize("files", [GLUED, BY_NAME])
+def test_a_program_that_does_not_import_it_itself(check, files):
+    assert check({**files, "nets/model.py": STATEFUL}, "nets/model.py").found == ["model.py"]
+
+
+def test_no_fix_is_worked_out_for_what_is_not_shown(check, tmp_path):
+    reports = check({"old.py": "import model\n" + FAULTY}, "model.py").result.reports
+    assert [each.fixes for each in reports[tmp_path / "old.py"].findings] == [()]
+
+
+def test_a_large_folder_that_is_no_project_is_searched_only_nearby(tmp_path, monkeypatch):
+    monkeypatch.setattr(project_files, "_MOST_LOOSE", 1)
+    files = dict.fromkeys(["a.py", "far/b.py", "far/c.py", "nets/runs/d.py"], NESTED_TRAIN)
+    write_tree(tmp_path, {**files, "nets/model.py": MODEL})
+
+    def importers():
+        return sorted(each.stem for each in Run(tmp_path, "nets/model.py").result.importers)
+
+    assert importers() == ["a", "d"]
+    write_tree(tmp_path, {"setup.py": ""})
+    assert importers() == ["a", "b", "c", "d"]

@@ -5,6 +5,8 @@ import textwrap
 import pytest
 
 from autofix_backward.cli.inputs import Inputs
+from autofix_backward.engine.verification import Verifier
+from autofix_backward.project.workspace import Project
 from tests.project.helpers import write_tree
 from tests.running import TWICE, run
 
@@ -215,10 +217,12 @@ def test_what_is_cut_or_only_set_is_no_suspect(tmp_path):
     assert guessed(tmp_path, {"layers.py": HEAD + textwrap.dedent(code)}) == []
 
 
-def test_a_suppressed_suspect_leaves_its_place_to_another(tmp_path):
+def test_of_like_suspects_the_suppressed_ones_come_last(tmp_path):
     quiet = [STATE.format(i, f"self.h{i} * x  # noqa: AB002") for i in range(5)]
-    files = {"a.py": HEAD + "".join(quiet) + STATE.format(8, "vendor.step(x, self.h8)")}
-    assert guessed(tmp_path, files) == ["self.h8"]
+    files = {"a.py": HEAD + "".join(quiet) + STATE.format(8, "self.h8 * x")}
+    assert guessed(tmp_path, files) == [f"self.h{i}" for i in (8, 0, 1, 2, 3)]
+    analysis = Inputs([tmp_path], traceback=tmp_path / "crash.log").analyse(fixes=False)
+    assert [x.suppressed_by for x in analysis.result.findings] == [None, *["noqa"] * 4]
 
 
 def test_a_helper_stores_what_another_method_reads(tmp_path):
@@ -494,3 +498,43 @@ def test_a_step_is_tried_under_each_of_its_options(tmp_path):
     assert crashing(tmp_path, KINDS.format("self.verdict"), driver) == ["self.verdict"]
     assert not Inputs([tmp_path / "seen"]).analyse().result.findings
     assert guessed(tmp_path / "right", {"layers.py": HEAD + KINDS.format("verdict")}) == []
+
+
+LOOP_INSIDE = """
+class Layer(nn.Module):
+    def forward(self, y, physics):
+        net = nn.Linear(3, 3)
+        optimizer = torch.optim.Adam(net.parameters())
+        for _ in range(2):
+            error = (physics * net(torch.ones(3))).sum()
+            optimizer.zero_grad()
+            error.backward()
+            optimizer.step()
+"""
+
+
+def checked_with_frames(folder):
+    frame = f'  File "{folder}/layers.py", line 12, in forward\n    error.backward()\n'
+    log = f"Traceback (most recent call last):\n{frame}RuntimeError: Trying to {TWICE}"
+    write_tree(folder, {"layers.py": HEAD + LOOP_INSIDE, "crash.log": log})
+    return Inputs([folder], traceback=folder / "crash.log").analyse().result
+
+
+def test_an_input_is_cut_where_it_is_used_as_no_code_in_sight_makes_it(tmp_path):
+    result = checked_with_frames(tmp_path)
+    [finding] = result.findings
+    assert not result.errors
+    driver = "import torch, layers\nlayers.Layer()(0, torch.ones(3, requires_grad=True).exp())"
+    write_tree(tmp_path, {"vendor.py": "", "train.py": driver})
+    assert TWICE in str(run(tmp_path, "train.py").error)
+    repaired = Project(tmp_path).with_edits(finding.fixes[0].edits).source(tmp_path / "layers.py")
+    write_tree(tmp_path, {"layers.py": repaired.data})
+    assert not run(tmp_path, "train.py").error
+
+
+def test_a_guess_whose_repair_fails_is_shown_with_that_error(tmp_path, monkeypatch):
+    monkeypatch.setattr(Verifier, "fixes", lambda *_: 1 / 0)
+    result = checked_with_frames(tmp_path)
+    assert [each.fixes for each in result.findings] == [()]
+    [error] = result.errors
+    assert error.message.startswith("internal error (ZeroDivisionError")

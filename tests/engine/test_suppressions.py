@@ -2,12 +2,13 @@
 
 import pytest
 
+from autofix_backward.cli.inputs import Inputs
 from autofix_backward.engine.apply import Repairs, best_fix
 from autofix_backward.facts.observations import Crash, Line
 from autofix_backward.interpreter import entry_points
-from tests.engine.test_check import CLEAN, CONFIGS, FAULTY, Run
-from tests.engine.test_importers import STATEFUL, TRAIN
-from tests.project.helpers import notebook, write_tree
+from tests.engine.test_check import CLEAN, CONFIGS, FAULTY, HOOKS, Run
+from tests.engine.test_importers import BY_NAME, GLUED, NESTED_TRAIN, STATEFUL
+from tests.project.helpers import git, notebook, write_tree
 
 ON = '[tool.autofix]\nextend-select = ["AB901"]\n'
 STALE = CLEAN.replace("mean()", "mean()  # noqa: AB001")
@@ -64,7 +65,9 @@ def test_only_the_unused_codes_are_removed(tmp_path):
     [
         {"a.py": NEEDED.replace("+= ", "+= (").replace("mean()", "mean()\n    )")},
         {"a.py": STALE.replace("AB001", "AB001, AB901")},
-        {"a.py": STALE, "pyproject.toml": ON + "ignore = ['AB001']"},
+        {"a.py": NEEDED, "pyproject.toml": ON + "ignore = ['AB001']"},
+        {"a.py": NEEDED, "pyproject.toml": "[tool.autofix]\nselect = ['AB901']"},
+        {"a.py": STALE + "def later(loss):\n    return\n    loss.backward()\n"},
         {"a.py": STALE + "(\n"},
         {"a.ipynb": notebook("for x in", STALE)},
         {"a.py": "import b\nb.f()\n" + STALE, "b.py": "def f(:"},
@@ -82,16 +85,61 @@ def test_so_it_does_where_a_budget_ran_out(tmp_path, monkeypatch):
 
 
 def test_every_program_that_runs_the_file_must_have_been_checked(tmp_path):
-    train = TRAIN.replace("from model", "from nets.model")
-    files = {"nets/model.py": MODEL, "train.py": train}
+    files = {"nets/model.py": MODEL, "train.py": NESTED_TRAIN}
     for named in (".", "nets", "nets/model.py"):
         assert not unused(tmp_path, files, named)
     assert not unused(tmp_path, {".gitignore": "train.py"})
-    files = {"train.py": train + "    net.h = net.h.detach()\n", ".gitignore": ""}
+    files = {"train.py": NESTED_TRAIN + "    net.h = net.h.detach()\n", ".gitignore": ""}
     assert unused(tmp_path, files) == unused(tmp_path, files, "nets/model.py") == ["model.py"]
 
 
-def test_a_configuration_is_judged_only_with_the_whole_project(tmp_path):
-    files = {**CONFIGS, "other.py": "lr = 1  # noqa: AB010\n"}
-    assert unused(tmp_path, files) == ["other.py"]
-    assert not unused(tmp_path, files, "other.py")
+@pytest.mark.parametrize(
+    "files",
+    [
+        GLUED,
+        BY_NAME,
+        {".ci/train.py": NESTED_TRAIN},
+        {"other/.git/HEAD": "", "other/train.py": NESTED_TRAIN},
+        {"nets/setup.py": "", "train.py": NESTED_TRAIN},
+    ],
+)
+@pytest.mark.parametrize("named", ["nets", "nets/model.py"])
+def test_a_part_of_the_repository_is_judged_by_the_whole(tmp_path, files, named):
+    def codes(model, name):
+        write_tree(tmp_path, {**files, "pyproject.toml": ON, "nets/model.py": model})
+        return [x.rule.code for x in Inputs([tmp_path / name]).analyse(fixes=False).result.findings]
+
+    git(tmp_path, "init")
+    assert codes(STATEFUL, ".") == ["AB002"]
+    assert codes(MODEL, named) == []
+
+
+def test_a_configuration_is_judged_too(tmp_path):
+    whole = "model = dict()\noptimizer = dict()\n" + CONFIGS["base.py"] + HOOKS
+    files = {"a.py": whole.replace("')]", "')]  # noqa: AB010"), "b.py": "lr = 1  # noqa: AB010\n"}
+    assert unused(tmp_path, files) == unused(tmp_path, files, "a.py", "b.py") == ["b.py"]
+
+
+def test_the_rule_works_by_itself(tmp_path):
+    files = {"a.py": STALE, "pyproject.toml": "[tool.autofix]\nselect = ['AB901']"}
+    assert unused(tmp_path, files) == unused(tmp_path, files, "a.py") == ["a.py"]
+
+
+def test_a_comment_is_removed_only_after_the_other_fixes(tmp_path):
+    run = Run(write_tree(tmp_path, {"pyproject.toml": ON, "a.py": STALE, "b.py": FAULTY}))
+    steps = []
+    Repairs.start(run.checker, run.project, run.result).apply_all(
+        best_fix, lambda _, after: steps.append([x.finding.rule.code for x in after.applied])
+    )
+    assert steps == [["AB001"], ["AB001", "AB901"]]
+
+
+def test_only_a_comment_that_has_become_unused_is_new(tmp_path):
+    other = STALE.replace("model", "net")
+    files = {"a.py": other, "b.py": NEEDED, "nets/model.py": MODEL, "train.py": NESTED_TRAIN}
+    write_tree(tmp_path, {"pyproject.toml": ON, **files})
+    for words in (["init"], ["add", "."], ["commit", "-m", "Start"], ["mv", "a.py", "c.py"]):
+        git(tmp_path, *words)
+    write_tree(tmp_path, {"b.py": STALE, "train.py": NESTED_TRAIN + "    net.h = net.h.detach()\n"})
+    found = Inputs([tmp_path], new_since="HEAD").analyse().result.findings
+    assert [x.span.path.name for x in found if x.fixes] == ["b.py", "model.py"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -9,13 +10,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from autofix_backward.catalogue import RULES
-from autofix_backward.engine.check import survey
+from autofix_backward.engine.check import survey, unused_noqa
 from autofix_backward.engine.check.result import Merger, Result
-from autofix_backward.engine.check.task import Task, failure
+from autofix_backward.engine.check.task import Task, failure, is_internal
+from autofix_backward.engine.entries import is_script
 from autofix_backward.engine.files import ProjectFiles
 from autofix_backward.findings import Finding, Report, Rule, Span
 from autofix_backward.project.collector import relaxed_collector
-from autofix_backward.project.discovery import Files
+from autofix_backward.project.discovery import Files, discover
+from autofix_backward.project.layout import is_repository
 from autofix_backward.project.settings import Settings
 from autofix_backward.project.workers import available_cores, run_all
 from autofix_backward.project.workspace import Project
@@ -45,32 +48,37 @@ class Checker:
         with relaxed_collector():
             sizes, unreadable = survey.sizes_and_errors(project, files.paths, files.named)
             merger = self._merger(project, files)
-            if self.crash and self.crash.script:  # Another file's program only guesses at it.
-                result = merger.merge(self._analyse(merger, [self.crash.script]), unreadable)
-                if result.findings:
+            done: dict[Path, Report] = {}
+            if self.crash and (script := _crashed_script(project, self.crash)):
+                done = self._analyse(merger, [script])  # Another program only guesses at the crash.
+                result = merger.merge(done, unreadable)
+                if any(self.crash.observed or not x.is_guess for x in result.findings):
                     return replace(result, unreached=())
-                merger = self._merger(project, files)
             entries = set(survey.entries(project, list(sizes)))
             if self.crash:  # The traceback shows that these lead to a backward.
                 entries.update(line.path for line in self.crash.reached)
             else:
-                importers = survey.importers(project, self.settings, files, merger.around)
+                nearby = ProjectFiles(project, self.settings, files, only_nearby=True)
+                importers = survey.importers(project, self.settings, files, nearby)
                 merger = replace(merger, importers=importers)
-                sizes |= {path: len(merger.around.text(path)) for path in importers}
+                sizes |= {path: len(nearby.text(path)) for path in importers}
                 entries |= importers
             is_large = sum(sizes.get(entry, 0) for entry in entries) >= _PARALLEL_SIZE
-            return merger.merge(self._analyse(merger, sorted(entries), is_large), unreadable)
+            done |= self._analyse(merger, sorted(entries - done.keys()), is_large)
+            return self._with_unused_noqa(merger, merger.merge(done, unreadable))
 
     def guess(self, project: Project, unexplained: Result) -> Result:
         """Adds the few likeliest causes of a crash that no sound finding explains."""
         from autofix_backward.engine import probes
 
         assert self.crash
-        files = unexplained.files
+        files, errors = unexplained.files, set(unexplained.errors)
 
         def run(crash: Crash, entries: Sequence[Path], fixes: bool) -> Result:
             checker, merger = replace(self, crash=crash, fixes=fixes), self._merger(project, files)
-            return merger.merge(checker._analyse(merger, entries), ())
+            result = merger.merge(checker._analyse(merger, entries), ())
+            errors.update(filter(is_internal, result.errors))
+            return result
 
         suspects: list[probes.Suspect] = []
         for crash, entries in probes.rounds(project, files.paths, unexplained.reports, self.crash):
@@ -90,7 +98,8 @@ class Checker:
             for finding, entry, crash in probes.likeliest(project, suspects)
             if finding.span not in known
         ]
-        return replace(unexplained, findings=(*guesses, *unexplained.findings))
+        findings = (*guesses, *unexplained.findings)
+        return replace(unexplained, findings=findings, errors=tuple(sorted(errors)))
 
     def recheck(self, project: Project, previous: Result, changed: Collection[Path]) -> Result:
         """Checks the same files again, analysing only new entries and what read a changed file."""
@@ -108,16 +117,37 @@ class Checker:
             others = set(files.paths if len(files.paths) <= _RESCAN_FILES else ())
             others -= {*changed, *(error.path for error in previous.errors)}
             entries = survey.entries(project, sorted(others | sizes.keys()))
-            if self.crash and previous.reports.keys() == {self.crash.script}:
-                entries = []
             stale = {*previous.reports, *entries} - kept.keys()
             merger = replace(self._merger(project, files), importers=previous.importers)
-            return merger.merge(kept | self._analyse(merger, sorted(stale)), unreadable)
+            result = merger.merge(kept | self._analyse(merger, sorted(stale)), unreadable)
+            return self._with_unused_noqa(merger, result)
+
+    def _with_unused_noqa(self, merger: Merger, result: Result) -> Result:
+        """A program that was not named may need a comment, even one that does not import its file.
+
+        So the whole repository is asked too. An editor cannot wait for that, and is told nothing.
+        """
+        files, root = merger.files, merger.project.root
+        if merger.revealed or not (files.followed or any(map(os.path.isdir, files.named))):
+            return result
+        codes = unused_noqa.unused(list(unused_noqa.written(merger)), merger, result)
+        if not codes:
+            return result
+        top = next(filter(is_repository, (root, *root.parents)), root)
+        if top not in files.named:
+            project, settings = merger.project.rooted_at(top), Settings(top, select=["ALL"])
+            checker = Checker(settings, fixes=False, jobs=self.jobs)
+            whole = checker.check(project, discover([top], settings))
+            # The named files may be among those that git ignores.
+            whole = replace(whole, reports={**result.reports, **whole.reports})
+            codes = unused_noqa.unused(codes, checker._merger(project, whole.files), whole)
+        found = (*result.findings, *merger.shown(unused_noqa.findings(codes, self.fixes)))
+        return replace(result, findings=tuple(sorted(found, key=lambda each: each.span)))
 
     def _merger(self, project: Project, files: Files) -> Merger:
         around = ProjectFiles(project, self.settings, files)
         revealed = [x for x in RULES if x.severity == "error"] if self.crash else self.suspected
-        return Merger(project, self.settings, files, around, self.fixes, revealed)
+        return Merger(project, self.settings, files, around, revealed)
 
     def _analyse(
         self, merger: Merger, entries: Sequence[Path], is_large: bool = False
@@ -132,3 +162,9 @@ class Checker:
             if self.progress:
                 self.progress(len(reports), len(entries))
         return reports
+
+
+def _crashed_script(project: Project, crash: Crash) -> Path | None:
+    """A traceback that was cut may begin in a module, which any program may have called."""
+    outermost = (line.path for line in crash.reached[:1])
+    return crash.script or next((path for path in outermost if is_script(project, path)), None)

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from autofix_backward.engine.check import survey
-from autofix_backward.engine.check.task import mentioned
-from autofix_backward.engine.check.unused_noqa import UnusedNoqa
 from autofix_backward.engine.files import ProjectFiles
 from autofix_backward.findings import FileError, Finding, Fix, Report, Rule, Span, Unreached
 from autofix_backward.project.discovery import Files
@@ -32,6 +30,14 @@ class Result:
     reports: Mapping[Path, Report] = field(repr=False)  # By entry file, before any filter.
     unreadable: tuple[FileError, ...] = field(repr=False)  # Errors that no analysis met.
 
+    def entries_with(self, findings: Iterable[Finding]) -> set[Path]:
+        keys = {(each.span, each.rule) for each in findings}
+        return {
+            entry
+            for entry, report in self.reports.items()
+            if any((each.span, each.rule) in keys for each in report.findings)
+        }
+
 
 @dataclass(frozen=True)
 class Merger:
@@ -39,7 +45,6 @@ class Merger:
     settings: Settings
     files: Files
     around: ProjectFiles
-    fixes: bool
     revealed: Collection[Rule]  # Their findings are shown though they are suppressed.
     importers: frozenset[Path] = frozenset()
 
@@ -52,15 +57,6 @@ class Merger:
         ordered = shown.values()
         errors = {*files.errors, *(error for report in ordered for error in report.errors)}
         errors.update(survey.serious(project, files, own, unreadable))
-        found = list(_findings(shown))
-        if not self.revealed:
-            failed = {each.path for each in (*errors, *unreadable)}
-            unused = UnusedNoqa(project, self.settings, files, self.around, reports, failed)
-            found += unused.findings(self.fixes)
-        best: dict[tuple[Span, str], Finding] = {}
-        for finding in filter(None, map(self._as_shown, found)):
-            key = (finding.span, finding.rule.code)
-            best[key] = max(best.get(key, finding), finding, key=_usefulness)
         reached = {call for report in ordered for call in report.backward_calls}
         unreached = {
             each.span: each
@@ -69,7 +65,7 @@ class Merger:
             if each.span not in reached and self.around.is_reported(each.span.path)
         }
         return Result(
-            findings=tuple(best[key] for key in sorted(best)),
+            findings=self.shown(_findings(shown)),
             errors=tuple(sorted(errors)),
             files=files,
             importers=self.importers,
@@ -82,12 +78,18 @@ class Merger:
             unreadable=tuple(unreadable),
         )
 
+    def shown(self, found: Iterable[Finding]) -> tuple[Finding, ...]:
+        best: dict[tuple[Span, str], Finding] = {}
+        for finding in filter(None, map(self._as_shown, found)):
+            key = (finding.span, finding.rule.code)
+            best[key] = max(best.get(key, finding), finding, key=_usefulness)
+        return tuple(best[key] for key in sorted(best))
+
     def _about_named(self, report: Report) -> Report:
         """An importer's other troubles must not stop a commit of the file that it imports."""
-        named = self.files.followed
         return replace(
             report,
-            findings=tuple(x for x in report.findings if x.involves_named or named & mentioned(x)),
+            findings=tuple(x for x in report.findings if x.involves_named),
             errors=(),
             unreached=(),
             notes=tuple(f"{each.path}: {each.message}" for each in report.errors),

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from autofix_backward.engine.entries import find_entries, imported_files
+from autofix_backward.engine.entries import Reach, find_entries, imported_files
 from autofix_backward.engine.files import ProjectFiles
 from autofix_backward.findings import FileError
 from autofix_backward.project.discovery import Files, visible
@@ -77,6 +77,12 @@ def importers(
     """
     others = set(around.leading_to(files.followed)) - set(files.paths)
     found = set(entries(project, sorted(others)))
+    # `def main(): fit(Net())` is no program. The file of `fit` runs it, as a caller.
+    reach = Reach(project)
+    for path in others - found:
+        with suppress(SourceError):
+            found.update(filter(reach.has_backward, imported_files(project, path)))
+    found -= set(files.paths)
     if not found:
         return frozenset()
     seen = visible({*found, *files.followed}, project.root, settings)

@@ -16,6 +16,8 @@ from autofix_backward.project.workspace import Project
 if TYPE_CHECKING:
     from autofix_backward.facts.observations import Crash
 
+_OUR_FAULT = "This is a bug in autofix: please report it, with the file"
+
 
 @dataclass(frozen=True)
 class Task:
@@ -34,7 +36,7 @@ class Task:
             skipped = [FileError(entry, line) for line in project.source(entry).skipped]
             report = replace(report, errors=(*report.errors, *skipped))
             paths = {each.span.path for each in report.unreached}
-            sources = list(map(project.source, paths.union(*map(mentioned, report.findings))))
+            sources = list(map(project.source, paths.union(*map(_mentioned, report.findings))))
         except SourceError as error:
             report = Report(errors=(FileError(error.path, error.message),))
         except Exception as error:
@@ -43,15 +45,18 @@ class Task:
         return replace(report, reads=frozenset(reads)), sources
 
 
-def mentioned(finding: Finding) -> set[Path]:
+def _mentioned(finding: Finding) -> set[Path]:
     """The files of its place, its story and its fixes."""
     edited = (edit.path for fix in finding.fixes for edit in fix.edits)
     return {finding.span.path, *(step.span.path for step in finding.trace), *edited}
 
 
 def failure(entry: Path, cause: str) -> Report:
-    message = f"internal error ({cause}). This is a bug in autofix: please report it, with the file"
-    return Report(errors=(FileError(entry, message),))
+    return Report(errors=(FileError(entry, f"internal error ({cause}). {_OUR_FAULT}"),))
+
+
+def is_internal(error: FileError) -> bool:
+    return error.message.endswith(_OUR_FAULT)
 
 
 def _describe(error: Exception) -> str:

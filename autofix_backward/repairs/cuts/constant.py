@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import chain, takewhile
 
 from autofix_backward.facts.containers import Seq, tensors_in
@@ -83,9 +83,9 @@ def _at_the_source(evidence: ReuseEvidence) -> Iterator[Plans]:
     yield from detach.at_stores(history, listed)
     if plans := _without_grad(evidence, stores):
         yield plans
-    where_made = [cut_at(locate(x.execution, x.site), detach.DETACH) for x in evidence.nodes]
+    where_made = list(_where_made(evidence.nodes))
     if all(isinstance(x.execution.expression, ast.Yield) for x in evidence.nodes):
-        yield where_made  # What takes a generator's items may keep them, with their graphs.
+        yield from where_made  # What takes a generator's items may keep them, with their graphs.
     routes = map(evidence.route, evidence.uses(until))
     earlier = [[x.store for x in route if x.store and x.store.time < until] for route in routes]
     if all(earlier):
@@ -93,7 +93,13 @@ def _at_the_source(evidence: ReuseEvidence) -> Iterator[Plans]:
         yield from detach.at_stores(history, near)
         yield from detach.at_stores(history, [each[-1] for each in earlier])
     yield from detach.at_stores(history, [x for x in stores if x.node in evidence.nodes])
-    yield where_made
+    yield from where_made
+
+
+def _where_made(nodes: Collection[Node]) -> Iterator[Plans]:
+    """No expression stands for the result of `x += y`, or for the input that a class is lent."""
+    if all(isinstance(each.site, ast.expr) for each in nodes):
+        yield [cut_at(locate(each.execution, each.site), detach.DETACH) for each in nodes]
 
 
 def _outlives(store: Store, evidence: ReuseEvidence) -> bool:
