@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from functools import cached_property
 
-from autofix_backward.facts.containers import identity
+from autofix_backward.facts.containers import Object, identity
+from autofix_backward.facts.events import Store
 from autofix_backward.facts.executions import Syntax
 from autofix_backward.facts.graph import Node, Tensor
 from autofix_backward.facts.scopes import Module
@@ -50,6 +51,12 @@ def _progress(m: Machine) -> tuple[int, ...]:
     )
 
 
+def _is_part_of_import(m: Machine, store: Store) -> bool:
+    """Imports run when a name is first used, and only once."""
+    frame = store.execution.frame
+    return frame.function is None and frame.module not in (m.entry, m.frame.module)
+
+
 class Summary:
     def __init__(self, m: Machine, start: Start, given: Arguments, snapshot: Snapshot) -> None:
         trace = m.trace
@@ -73,20 +80,23 @@ class Summary:
         if _progress(m) != start.progress or given.nodes != [x.node for x in given.tensors]:
             return None
         frames = {each.frame for each in m.trace.executions[start.executions :]}
-        own_scopes = {each.scope for each in frames if each.start > start.time}
-        summary = cls(m, start, given, Snapshot(given.fixed, reads, own_scopes))
-        if any(summary._changes(m, start)) or any(summary._unseen_inputs(start)):
+        own = [each for each in frames if each.start > start.time]
+        summary = cls(m, start, given, Snapshot(given.fixed, reads, {x.scope for x in own}))
+        made = {each.receiver for each in own if each.is_constructor}
+        if any(summary._changes(m, start, made)) or any(summary._unseen_inputs(start)):
             return None
         return summary if summary._keep(m, result) else None
 
-    def _changes(self, m: Machine, start: Start) -> Iterator[bool]:
+    def _changes(self, m: Machine, start: Start, made: Set[Value | None]) -> Iterator[bool]:
+        """An object counts as older unless the call made it: a library may hold it unseen."""
         snapshot, given = self.snapshot, self._given
         older = {*snapshot.values, *given.tensors, *(holder for holder, _ in snapshot.reads)}
         for store in m.trace.stores[start.stores :]:
-            if store.holder in older or type(store.holder) is Module:
-                is_import = store.target is None or store.execution.frame.function is None
+            holder = store.holder
+            if holder in older or (type(holder) in (Module, Object) and holder not in made):
                 is_same = store.old is not None and identity(store.old) == identity(store.value)
-                yield not (is_import or is_same)
+                is_watched = store.target is None  # A name that is looked up, or a module's mode.
+                yield not (is_same or is_watched or _is_part_of_import(m, store))
         for write in m.trace.writes[start.writes :]:
             yield write.storage in self._storages or bool(write.target and write.target.parameter)
         for container in (*snapshot.containers, *given.containers):
