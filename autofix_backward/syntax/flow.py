@@ -139,12 +139,13 @@ def flow_of(owner: ast.Module | ast.FunctionDef | ast.AsyncFunctionDef) -> Flow:
     return Flow(owner.body)
 
 
-def header(statement: ast.AST) -> Iterator[ast.AST]:
+@lru_cache(maxsize=2048)  # Each candidate repair asks about every statement of its scope.
+def header(statement: ast.AST) -> tuple[ast.AST, ...]:
     """The nodes that run with a statement itself, without the blocks below it."""
     pending: list[ast.AST] = [statement] if isinstance(statement, ast.stmt) else []
     for node in pending:
-        yield node
-        pending += (x for x in ast.iter_child_nodes(node) if not isinstance(x, ast.stmt))
+        pending += [x for x in ast.iter_child_nodes(node) if not isinstance(x, ast.stmt)]
+    return tuple(pending)
 
 
 def comprehension_variables(nodes: Iterable[ast.AST]) -> set[ast.AST]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Collection, Iterable, Iterator
+from functools import lru_cache
 
 from autofix_backward.syntax.flow import defines, header, uses
 
@@ -113,9 +114,12 @@ def free_names(node: ast.AST) -> set[str]:
     return found
 
 
+_free_in = lru_cache(maxsize=256)(free_names)
+
+
 def closure_readers(statements: Collection[ast.stmt], name: str) -> set[ast.stmt]:
     """Those of one scope's statements that may run a function which reads this variable."""
-    free = {each: free_names(each) for each in statements if isinstance(each, _DEFINITIONS)}
+    free = {each: _free_in(each) for each in statements if isinstance(each, _DEFINITIONS)}
     functions: set[str] = set()
     while more := {d.name for d, read in free.items() if read & {name, *functions}} - functions:
         functions |= more
