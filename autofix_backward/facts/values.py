@@ -57,6 +57,11 @@ class External(Value):
         self.name = name
         self._members: dict[str, External] = {}
 
+    @property
+    def may_be_option(self) -> bool:
+        """Such as `FLAGS.mode`: a test of it may turn out either way."""
+        return "." in self.name and not self.name.startswith("torch.")
+
     def member(self, name: str) -> External:
         found = self._members.get(name)
         if found is None:

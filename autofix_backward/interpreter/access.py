@@ -15,7 +15,7 @@ from autofix_backward.facts.containers import (
     identity,
 )
 from autofix_backward.facts.executions import Syntax
-from autofix_backward.facts.graph import ARGUMENT, Condition, Tensor, Unknown
+from autofix_backward.facts.graph import ARGUMENT, PLAIN, Condition, Tensor, Unknown
 from autofix_backward.facts.scopes import Class, Function, Module, Package, Scope
 from autofix_backward.facts.values import (
     NONE,
@@ -244,6 +244,8 @@ def item(m: Machine, owner: Value, index: Value, site: ast.expr) -> Value:
     if isinstance(owner, External) and owner.name == "sys.modules":
         is_own = index is m.frame.module.variables.get("__name__")
         return m.frame.module if is_own else by_name(m)
+    if isinstance(owner, External) and owner.name in ("sys.argv", "os.environ"):
+        return Unknown(PLAIN, term=m.choices.term(owner.name, identity(index)))
     return owner if isinstance(owner, (External, Class)) else m.unknown()
 
 

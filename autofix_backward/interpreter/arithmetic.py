@@ -25,6 +25,7 @@ from autofix_backward.facts.values import (
     Call,
     Const,
     Count,
+    External,
     Residue,
     Value,
     boolean,
@@ -228,13 +229,18 @@ def compare(m: Machine, op: ast.cmpop, left: Value, right: Value) -> Value:
     if type(left) is Seq and type(right) is Seq and not right.items:
         return boolean(COMPARISONS[kind](len(left.items), 0))
     if not isinstance(left, (Tensor, Seq)) and not isinstance(right, (Tensor, Seq)):
-        return boolean(kind == "!=")
+        is_open = type(right) is Const and _may_be_option(left)
+        return Condition(kind, (left, right)) if is_open else boolean(kind == "!=")
     test = Condition(kind, (left, right))
     if is_tensor_like(left) or is_tensor_like(right):
         test.origin, test.varies = COMPUTED, m.pass_start > 0
         compared = [each for each in (left, right) if isinstance(each, Tensor)]
         m.computed(test, "eq", compared, m.execution.syntax)
     return test
+
+
+def _may_be_option(value: Value) -> bool:
+    return type(value) is External and value.may_be_option
 
 
 def _contains(m: Machine, container: Value, item: Value) -> Value:
@@ -249,7 +255,8 @@ def _contains(m: Machine, container: Value, item: Value) -> Value:
         members = list(container.keys.values()) if isinstance(container, Dict) else container.items
         if identity(item) in map(identity, members):
             return boolean(True)
-        if not isinstance(item, Unknown) and not any(isinstance(x, Unknown) for x in members):
+        is_open = isinstance(item, Unknown) or _may_be_option(item)
+        if not is_open and not any(isinstance(x, Unknown) for x in members):
             if members or not container.open:
                 return boolean(False)
         elif not container.open:

@@ -107,8 +107,8 @@ class Choices:
         if isinstance(value, Count):
             self.saw_change = True
             return bool(value.value)
-        if type(value) is External and "." in value.name and not value.name.startswith("torch."):
-            return self._settle(value.name, False, wanted)  # An option, such as `FLAGS.test`.
+        if type(value) is External and value.may_be_option:
+            return self._fact(value, "truth", None, wanted)
         if isinstance(value, Object) and value.content is not None:
             value = value.content
         if isinstance(value, Container):
@@ -139,7 +139,7 @@ class Choices:
         key = identity(subject)
         facts = self._facts.setdefault(key, [])
         question = (key, kind, constant)
-        varies = not isinstance(subject, Unknown) or subject.varies
+        varies = subject.varies if isinstance(subject, Unknown) else type(subject) is not External
         if facts and question not in self._outcomes:
             possible = _outcomes(facts, kind, constant)
             if len(possible) == 1:

@@ -26,13 +26,16 @@ def program(text):
     return SET_UP + textwrap.dedent(text)
 
 
+def explorer(text):
+    root = Path(__file__).parent
+    source = Source.from_text(root / "imagined.py", text)
+    project = Project(root).with_sources([source])
+    return Explorer(project, source, Torch(), Outline(DIFFERENTIATING, REPORTING))
+
+
 def runs(text):
     """Each path that is explored."""
-    root = Path(__file__).parent
-    source = Source.from_text(root / "imagined.py", program(text))
-    project = Project(root).with_sources([source])
-    explorer = Explorer(project, source, Torch(), Outline(DIFFERENTIATING, REPORTING))
-    return explorer.paths(MAIN)
+    return explorer(program(text)).paths(MAIN)
 
 
 def statement(event):

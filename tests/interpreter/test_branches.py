@@ -21,11 +21,19 @@ def may_raise(text):
         ("mode == 'one'", "", "mode != 'one'", False),
         ("fast and slow", "", "not fast", False),
         ("fast", "careful = not fast", "careful", False),
+        ("FLAGS.mode == 'one'", "", "FLAGS.mode", True),
+        ("FLAGS.mode == 'one'", "", "not FLAGS.mode", False),
+        ("FLAGS.mode == 'one'", "", "FLAGS.mode == 'other'", False),
+        ("FLAGS.mode in ('one', 'two')", "", "FLAGS.steps > 1", True),
+        ("sys.argv[1] == 'one'", "", "sys.argv[2] == 'other'", True),
+        ("sys.argv[1] == 'one'", "", "sys.argv[1] == 'other'", False),
     ],
 )
 def test_two_tests_on_unchanged_operands_are_correlated(first, between, second, together):
     assert together == may_raise(
         f"""
+        from options import FLAGS
+
         fast, mode, slow = input(), input(), input()
 
         loss = a(x).sum()
