@@ -241,9 +241,7 @@ class _Successors:
 
 
 def _offsets(project: Project, finding: Finding) -> tuple[int, int]:
-    span = finding.span
-    source = project.source(span.path)
-    return source.offset(span.line, span.column), source.offset(span.end_line, span.end_column)
+    return project.source(finding.span.path).offsets(finding.span)
 
 
 class _ClaimedLines:

@@ -188,7 +188,7 @@ class ProjectFiles:
             code, inner = _contents(folder, checked)
             yield from code
             below = _below(inner) if inner and not _is_no_project(folder) else iter(())
-            if is_loose and not is_package(folder):  # It may hold all of someone's projects.
+            if is_loose and not is_package(folder):  # It may hold many projects.
                 few = list(islice(below, _MOST_LOOSE + 1))
                 below = iter(few if len(few) <= _MOST_LOOSE else ())
             yield from below

@@ -47,6 +47,10 @@ def up_to_repository(folder: Path) -> Iterator[Path]:
             return
 
 
+def repository(folder: Path) -> Path | None:
+    return next(filter(is_repository, (folder, *folder.parents)), None)
+
+
 def is_marked(folder: Path) -> bool:
     return _has_any(folder, _ROOT_MARKERS)
 

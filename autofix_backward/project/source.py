@@ -119,6 +119,9 @@ class Source:
     def offset(self, line: int, column: int) -> int:
         return self._line_starts[line - 1] + column - 1
 
+    def offsets(self, span: Span) -> tuple[int, int]:
+        return self.offset(span.line, span.column), self.offset(span.end_line, span.end_column)
+
     def position(self, offset: int) -> tuple[int, int]:
         line = bisect_right(self._line_starts, offset)
         if line > len(self.lines) > 0 and not self.text.endswith(("\n", "\r")):

@@ -39,9 +39,7 @@ class Location(NamedTuple):
     def range(self) -> Range:
         from autofix_codemods.plans import Range  # Slow to import, and a clean run needs no plan.
 
-        span, source = self.source.span(self.syntax), self.source
-        start = source.offset(span.line, span.column)
-        return Range(start, source.offset(span.end_line, span.end_column))
+        return Range(*self.source.offsets(self.source.span(self.syntax)))
 
     @property
     def text(self) -> str:

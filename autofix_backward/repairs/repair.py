@@ -69,9 +69,9 @@ def proved_unless(claims: Iterable[str], everything: str) -> list[Obligation]:
     return [*map(unproved, claims)] or [Obligation(True, everything)]
 
 
-def none_of(found: Sequence[Location], otherwise: str, claim: str) -> Obligation:
+def none_of(found: Sequence[Location], claim: str) -> Obligation:
     """Proved if nothing was found. The claim is about the first that was."""
-    return Obligation(not found, f"{found[0].quoted if found else otherwise} {claim}")
+    return Obligation(not found, f"{found[0].quoted if found else 'the code'} {claim}")
 
 
 def keeps_everything(backward: Backward, node: Node) -> bool:

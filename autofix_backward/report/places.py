@@ -6,15 +6,11 @@ import re
 from pathlib import Path
 
 from autofix_backward.findings import Span
-from autofix_backward.project.layout import is_repository
+from autofix_backward.project.layout import repository
 from autofix_backward.project.workspace import Project
 from autofix_backward.report.style import visible
 
 HEADER = re.compile(r"(async\s+)?(for|while|def|class)\b")
-
-
-def repository(folder: Path) -> Path | None:
-    return next(filter(is_repository, (folder, *folder.parents)), None)
 
 
 class Places:

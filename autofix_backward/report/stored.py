@@ -19,13 +19,7 @@ def stored_spans(findings: Sequence[Finding], places: Places) -> dict[Span, Span
     spans = {f.span for f in findings} | {step.span for f in findings for step in f.trace}
     for path, group in groupby(sorted(spans), key=lambda span: span.path):
         source = places.project.source(path)
-        offsets = {
-            span: (
-                source.offset(span.line, span.column),
-                source.offset(span.end_line, span.end_column),
-            )
-            for span in group
-        }
+        offsets = {span: source.offsets(span) for span in group}
         wanted = sorted({offset for pair in offsets.values() for offset in pair})
         find = _json_positions(source, wanted) if source.cells else map(source.position, wanted)
         at = dict(zip(wanted, find, strict=True))

@@ -12,7 +12,7 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from autofix_backward.findings import Finding, Span
-from autofix_backward.project.layout import is_repository, real
+from autofix_backward.project.layout import real, repository
 from autofix_backward.project.source import Source, SourceError
 from autofix_backward.project.workspace import Project
 from autofix_backward.syntax.scanning import Definition, statements_in
@@ -172,7 +172,7 @@ def _distinct(ids: Sequence[str], paths: Sequence[Path]) -> Iterator[str]:
 def _name(path: Path) -> str:
     """The same in every clone, and from every working directory."""
     packaged = (folder for folder in path.parents if (folder / "pyproject.toml").exists())
-    top = next(filter(is_repository, path.parents), None) or next(packaged, None)
+    top = repository(path.parent) or next(packaged, None)
     return (path.relative_to(top) if top else path).as_posix()
 
 

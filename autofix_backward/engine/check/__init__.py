@@ -18,7 +18,7 @@ from autofix_backward.engine.files import ProjectFiles
 from autofix_backward.findings import Finding, Report, Rule, Span
 from autofix_backward.project.collector import relaxed_collector
 from autofix_backward.project.discovery import Files, discover
-from autofix_backward.project.layout import is_repository
+from autofix_backward.project.layout import repository
 from autofix_backward.project.settings import Settings
 from autofix_backward.project.workers import available_cores, run_all
 from autofix_backward.project.workspace import Project
@@ -133,7 +133,7 @@ class Checker:
         codes = unused_noqa.unused(list(unused_noqa.written(merger)), merger, result)
         if not codes:
             return result
-        top = next(filter(is_repository, (root, *root.parents)), root)
+        top = repository(root) or root
         if top not in files.named:
             project, settings = merger.project.rooted_at(top), Settings(top, select=["ALL"])
             checker = Checker(settings, fixes=False, jobs=self.jobs)

@@ -45,7 +45,7 @@ def with_create_graph(evidence: ReuseEvidence) -> Plans:
 
 def results_accept_a_graph(evidence: ReuseEvidence) -> Obligation:
     found = [each for run in evidence.paths for each in other_uses(run, evidence.earlier.site)]
-    return none_of(found, "every other use", "accepts a derivative that requires grad")
+    return none_of(found, "accepts a derivative that requires grad")
 
 
 def non_reentrant(run: Run, segments: Sequence[Segment]) -> Repair:

@@ -145,7 +145,7 @@ def _repair(
         plans,
         [
             Obligation(runs_through, "both backwards always run"),
-            none_of(others, "the code in between", "does not depend on the order of the steps"),
+            none_of(others, "does not depend on the order of the steps"),
             together.has_no_hooks(evidence),
             together.counts_once(evidence),
         ],

@@ -34,15 +34,14 @@ def has_no_hooks(evidence: ReuseEvidence) -> Obligation:
     """A hook that clips, say, does to a sum what it does not do to each term."""
     custom = [locate(n.execution, n.site) for n in evidence.behind if n.operation == "function"]
     found = gradients.hooks(evidence.paths) + custom
-    return none_of(found, "each hook", "may see one gradient in place of several")
+    return none_of(found, "may see one gradient in place of several")
 
 
 def leaves_gradients_alone(evidence: ReuseEvidence, since: int, until: int) -> Obligation:
     touches = gradients.touches(
         evidence.run, evidence.lifetimes.leaves_of(*evidence.backwards), since, until
     )
-    otherwise = "the code between the backward calls"
-    return none_of([x.place for x in touches], otherwise, "neither reads nor changes a gradient")
+    return none_of([x.place for x in touches], "neither reads nor changes a gradient")
 
 
 def keeps_what_is_saved(evidence: ReuseEvidence) -> Obligation:

@@ -92,7 +92,7 @@ def _may_be_stepped_unseen(evidence: ReuseEvidence, non_owner: Backward) -> bool
 def _is_unobserved(evidence: ReuseEvidence, non_owner: Backward, where: Location) -> Obligation:
     """Even a gradient that no step applies is seen by a hook, and counts in a norm."""
     found = gradients.hooks(evidence.paths) or list(_clippings(evidence, non_owner))
-    return none_of(found, "other code", f"does not need this loss's gradient of {where.quoted}")
+    return none_of(found, f"does not need this loss's gradient of {where.quoted}")
 
 
 def _clippings(evidence: ReuseEvidence, non_owner: Backward) -> Iterator[Location]:
@@ -123,7 +123,7 @@ def _spares_the_others(evidence: ReuseEvidence, plans: Plans, where: Location) -
     """On no path does a backward reach what it trains through a read that is cut."""
     cuts = {(source.path, plan.expression) for source, plan in plans if isinstance(plan, Cut)}
     harmed = [backward_location(each) for run in evidence.paths for each in _needing(run, cuts)]
-    return none_of(harmed, "another backward", f"does not need the graph of {where.quoted} there")
+    return none_of(harmed, f"does not need the graph of {where.quoted} there")
 
 
 def _needing(run: Run, cuts: set[tuple[Path, Range]]) -> Iterator[Backward]:

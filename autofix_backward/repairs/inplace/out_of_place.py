@@ -42,6 +42,11 @@ def repairs(run: Run, paths: Sequence[Run], write: Write) -> Iterator[Repair]:
         yield from _flag(paths, write)
 
 
+def by_any_means(run: Run, paths: Sequence[Run], write: Write) -> Iterator[Repair]:
+    yield from repairs(run, paths, write)
+    yield from on_a_copy(run, paths, write)
+
+
 def on_a_copy(run: Run, paths: Sequence[Run], write: Write) -> Iterator[Repair]:
     """For a write that has no form out of place."""
     tensor = writers.variable(write)

@@ -29,22 +29,22 @@ def obligations(found: Severed) -> list[Obligation]:
     return [
         Obligation(is_one_cut(found), f"{found.location.quoted} is the cut that you did not mean"),
         Obligation(_is_training(found), "this backward is meant to run, and is in no evaluation"),
-        none_of(unused, "nothing else", "is not what the loss was meant to use"),
-        none_of(_roundings(found), "nothing", "is meant to pass no gradient on"),
-        none_of(_joins(found), "nothing", "is meant to pass a gradient to all its operands"),
+        none_of(unused, "is not what the loss was meant to use"),
+        none_of(_roundings(found), "is meant to pass no gradient on"),
+        none_of(_joins(found), "is meant to pass a gradient to all its operands"),
     ]
 
 
 def mistaken_cuts(found: Severed) -> Sequence[Computation]:
     """All that can be removed; or the first, where another may make a target."""
-    groups = _alike(found, found.removable)
+    groups = _alike(found.removable)
     return groups[0] if _are_rivals(found, groups) else found.removable
 
 
 def is_one_cut(found: Severed) -> bool:
     """There is no other that could be the mistake, while this one makes a target."""
     cuts = [each for each in found.cuts if each in found.trail.passable]
-    is_only = cuts == found.removable and not _are_rivals(found, _alike(found, cuts))
+    is_only = cuts == found.removable and not _are_rivals(found, _alike(cuts))
     return is_only and _is_of_the_prediction(found)
 
 
@@ -59,7 +59,7 @@ def _is_of_the_prediction(found: Severed) -> bool:
     )
 
 
-def _alike(found: Severed, cuts: Sequence[Computation]) -> list[list[Computation]]:
+def _alike(cuts: Sequence[Computation]) -> list[list[Computation]]:
     """Those that one piece of code makes in one call of its function."""
     groups: dict[object, list[Computation]] = defaultdict(list)
     for cut in cuts:

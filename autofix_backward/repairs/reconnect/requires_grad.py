@@ -49,7 +49,7 @@ def where_made(run: Run, tensors: Sequence[Tensor]) -> Iterator[Repair]:
         plans.append(leaves.asking(value))
         owed += [
             Obligation(not _may_be_integers(run, store, tensor), f"{value.quoted} holds floats"),
-            none_of(other_names(run, tensor), "nothing", "is meant to be no copy"),
+            none_of(other_names(run, tensor), "is meant to be no copy"),
         ]
     is_written = leaves.is_written_with_grad(run, tensors)
     yield Repair(
@@ -59,8 +59,8 @@ def where_made(run: Run, tensors: Sequence[Tensor]) -> Iterator[Repair]:
         [
             *owed,
             Obligation(not is_written, "it is changed in place only under `torch.no_grad()`"),
-            none_of(_plain_uses(run, tensors), "nothing else", "may get a tensor with a gradient"),
-            none_of(_comparisons(run, tensors), "nothing", "has no fixed target or baseline"),
+            none_of(_plain_uses(run, tensors), "may get a tensor with a gradient"),
+            none_of(_comparisons(run, tensors), "has no fixed target or baseline"),
         ],
         remakes_leaves=True,
     )
@@ -139,7 +139,7 @@ def after_update(found: Severed) -> Iterator[Repair]:
         list(dict.fromkeys(plans)),
         [
             Obligation(not is_held, f"nothing else holds the old {listed}"),
-            none_of(exports(found.run, new), "nothing", "may get a tensor with a gradient"),
+            none_of(exports(found.run, new), "may get a tensor with a gradient"),
         ],
         remakes_leaves=True,
     )

@@ -94,7 +94,7 @@ def _unneeded(found: Severed, since: int) -> Obligation:
     users = [locate(*each) for each in relying if not modes.regions(each[0])]
     if not (_had_graphs(found) or is_one_cut(found)):
         return unproved("no part of the loss is a target that is meant to have no graph")
-    return none_of(users, "nothing else", "does not need gradients to be off")
+    return none_of(users, "does not need gradients to be off")
 
 
 def _had_graphs(found: Severed) -> bool:

@@ -65,15 +65,14 @@ def _repair(
     numbers, kept = _other_reads(found, route)
     users = [x for each in paths for x in Revival(each, found, route, freed).objections(paths)]
     obligations = [
-        none_of(users, "nothing else", "does not need the value without its graph"),
-        none_of(kept, "nothing else", "takes a tensor in place of a number"),
+        none_of(users, "does not need the value without its graph"),
+        none_of(kept, "takes a tensor in place of a number"),
         none_of(
             _first_stages(found, without_grad),
-            "nothing",
             "is meant to learn, and is no fixed stage",
         ),
-        none_of(_signs_of_inference(found, route, freed), "nothing", "is meant for training too"),
-        none_of(_casts(found, steps), "nothing", "is not needed to change the dtype"),
+        none_of(_signs_of_inference(found, route, freed), "is meant for training too"),
+        none_of(_casts(found, steps), "is not needed to change the dtype"),
     ]
     title = ", and ".join(dict.fromkeys(titles))
     return Repair(title, meaning, plans + numbers, obligations, remakes_leaves=True)

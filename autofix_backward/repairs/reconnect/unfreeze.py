@@ -141,4 +141,4 @@ def _frozen_together(found: Frozen, leaves: Collection[Leaf]) -> Obligation:
 def _unexported(run: Run, leaves: Collection[Leaf], since: int) -> Obligation:
     weights = (x for step in run.trace.computations for x in step.operands if x.leaf in leaves)
     found = exports(run, followers(run, weights, since), since)
-    return none_of(found, "nothing", "may get a tensor with a gradient")
+    return none_of(found, "may get a tensor with a gradient")

@@ -42,7 +42,7 @@ def _is_zero(start: Store) -> bool:
     written = stored_expression(start) or start.execution.syntax
     numbers = [x.value for x in ast.walk(written) if isinstance(x, ast.Constant)]
     return (
-        any("zeros" in (callee(each)) for each in ast.walk(written))
+        any("zeros" in callee(each) for each in ast.walk(written))
         or (0 in numbers and not any(x for x in numbers if type(x) in (int, float)))
         or isinstance(start.value, Count | Container)
     )

@@ -49,7 +49,7 @@ def _obligations(run: Run, paths: Sequence[Run], found: NonLeaf) -> Iterator[Obl
     variables = run.history.held(found.group.execution.frame.scope, found.group.time).values()
     is_kept = any(isinstance(x, Tensor) and x.leaf in plain for x in variables)
     yield Obligation(not is_kept, f"the tensor that {name} is computed from need not change")
-    yield none_of(other_names(run, tensor), "nothing", "is meant to be no copy")
+    yield none_of(other_names(run, tensor), "is meant to be no copy")
     read = {leaf for node in nodes if node.operation != LAYER for leaf in node.leaves} - plain
     later = (x for x in run.trace.nodes if x.time > found.group.time)
     yield Obligation(

@@ -65,7 +65,7 @@ def _meanings(
         adds_up = any(leaves.applies_old_gradients(run, each) for each in row)
         fresh = Obligation(not adds_up, "the gradients are meant to add up: nothing clears them")
         return [(each.owing(fresh) for each in in_place)]
-    ways = chain(out_of_place.repairs(run, paths, write), out_of_place.on_a_copy(run, paths, write))
+    ways = out_of_place.by_any_means(run, paths, write)
     anew = (each._replace(remakes_leaves=True) for each in ways)
     if leaves.purpose(run, paths, write, leaf) is Purpose.COLLECTING:
         unflagged = leaf_repairs.without_flag(run, write, leaf)

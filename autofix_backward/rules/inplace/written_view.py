@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import chain
 
 from autofix_backward.facts.events import Write
 from autofix_backward.facts.graph import Node
@@ -73,11 +72,7 @@ def _diagnosis(
         label="works in place" if write.layer else "raises while gradients are on",
         story=story,
         advice="make a new tensor here, or take a slice in place of the view",
-        meanings=lambda: [
-            chain(
-                out_of_place.repairs(run, paths, write), out_of_place.on_a_copy(run, paths, write)
-            )
-        ],
+        meanings=lambda: [out_of_place.by_any_means(run, paths, write)],
         basis=basis,
         raises=True,
         error="unwritable",
