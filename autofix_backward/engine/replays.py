@@ -10,7 +10,7 @@ from autofix_backward.facts.graph import VIEW, Backward, Node, Tensor, ancestors
 from autofix_backward.project.workspace import Project
 from autofix_backward.queries import gaps
 from autofix_backward.queries.handlers import ErrorHandling, handling
-from autofix_backward.queries.mistakes.retention import has_flag
+from autofix_backward.queries.mistakes.retention import Unseen, has_flag
 from autofix_backward.queries.places import FileLine, line_of, locate, place_of
 from autofix_backward.queries.reuse import backward_location
 from autofix_backward.queries.run import Run
@@ -117,8 +117,15 @@ def _breaks(before: Run, after: Run, changes: Changes, attempts: Sequence[Attemp
         )
         # Code out of sight may save tensors, so it needs the flag.
         or not _retaining(before).isdisjoint(map(changes.original, _unretained(after)))
+        or _drops_a_flag_for_unread_code(before, after, changes)
         or not _expected(before) <= set(map(changes.original, _expected(after)))
     )
+
+
+def _drops_a_flag_for_unread_code(before: Run, after: Run, changes: Changes) -> bool:
+    flagged, freeing = _retaining(before), (x for x in after.lifetimes.backwards if not x.retains)
+    dropped = [x for x in freeing if changes.original(line_of(backward_location(x))) in flagged]
+    return bool(dropped) and any(map(Unseen(after, [after]).may_share, dropped))
 
 
 def _expected(run: Run) -> set[FileLine]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from autofix_backward.facts.containers import Container, Object, tensors_in
@@ -18,7 +19,7 @@ from autofix_backward.interpreter.entry_points import MAIN
 from autofix_backward.queries import gaps
 from autofix_backward.queries.guesses import behind_roots
 from autofix_backward.queries.places import Location, body_of, frames, is_true, locate, walk
-from autofix_backward.queries.premises import assume
+from autofix_backward.queries.premises import assume, is_weak
 from autofix_backward.queries.run import Run
 from autofix_backward.queries.usage import ELEMENT, part_of
 from autofix_backward.syntax.calls import callee, keyword_value, last_name
@@ -120,6 +121,18 @@ class Unseen:
                 if statement not in self._ran and any(map(_names_a_backward, header(statement))):
                     yield _needs_no_graph(Location(frame.module.source, statement))
 
+    def may_share(self, backward: Backward) -> bool:
+        """Whether unread code is likely to carry a part of its graph to a later backward."""
+        run, lifetimes = self._run, self._run.lifetimes
+        graph = _may_execute(run, backward)
+        hidden = (
+            (graph & _may_execute(run, later)) - {*lifetimes.executed[later]}
+            for later in lifetimes.backwards
+            if later.time > backward.time
+        )
+        doubts = chain(_taken_for_cuts(run), self._within(backward))
+        return any(hidden) or any(map(is_weak, doubts))
+
     def _within(self, backward: Backward) -> Iterator[Basis]:
         """Any unread part of the graph may tie it to the next, whatever it is guessed to be."""
         lifetimes = self._run.lifetimes
@@ -134,8 +147,8 @@ class Unseen:
                 text = f"the result of {place.quoted} has no graph"
                 yield assume(Kind.MAKES_GRAPH, place, text, not _is_a_loader(node, graph))
             elif node.callee:
-                is_weak = node.callee.is_by_name or self._is_given_a_holder(node)
-                yield _keeps_no_graph(place, is_weak)
+                may_keep = node.callee.is_by_name or self._is_given_a_holder(node)
+                yield _keeps_no_graph(place, may_keep)
             for each in filter(_may_have_a_graph, node.operands):
                 if gaps.whole_of(each) in used:
                     yield assume(Kind.MAKES_GRAPH, place, f"{_name(each, place)} has no graph")

@@ -4,6 +4,7 @@ import textwrap
 
 import pytest
 
+from autofix_backward.engine.apply import best_fix
 from tests.harness import AS_BEFORE, checked
 from tests.settings import DATA
 
@@ -207,3 +208,29 @@ def test_a_flag_behind_an_unread_loader_is_dropped_after_review():
 @pytest.mark.parametrize("before", ["vendor.inspect(big)", "vendor.inspect(pool)"])
 def test_unread_code_that_cannot_get_at_the_graph_changes_nothing(before):
     repairs(before, "model(x)", safe=True)
+
+
+@pytest.mark.parametrize(
+    ("before", "target"),
+    [
+        ("soft = vendor.soften(big(pool))", "soft"),
+        ("soft = big(pool).exp()", "vendor.soften(soft)"),
+        ("soft = vendor.teach(pool)", "soft"),
+        ("pass", "vendor.advance(big, x)"),
+    ],
+)
+def test_another_repair_leaves_a_flag_that_unread_code_needs(before, target):
+    program = f"""
+          {before}
+          h = torch.zeros(6, 3)
+          for x, y in batches:
+              opt.zero_grad()
+              h = model(x + h).tanh()
+              mse_loss(h, {target}).backward({FLAG})
+              opt.step()
+    """
+    with checked({"train.py": UNREAD.set_up + textwrap.dedent(program)}) as found:
+        done = found.apply_all(lambda finding: best_fix(finding, unsafe=True))
+        repaired = done.project.source(done.project.root / "train.py").text
+    UNREAD.fails(textwrap.dedent(program) + VENDOR, raises="inplace operation")
+    UNREAD.accepts(repaired.removeprefix(UNREAD.set_up) + VENDOR)
