@@ -16,8 +16,8 @@ from autofix_backward.syntax.scanning import calls
 _TRANSFORMERS = re.compile(r"^\s*(?:lazy )?(?:import|from) (?:transformers|trl)\b", re.M)
 _NEW_TRAINER = re.compile(r"^[^#>\n]*= *[\w.]*Trainer\(", re.M)
 _IMPORT = re.compile(
-    r"\n[ \t]*(?:lazy[ \t]+)?(?:from[ \t]+(\.*)([\w.]*)[ \t]+)?"
-    r"import\b[ \t]*(\([^)]*|(?:[^\n#;\\]|\\\r?\n)*)"
+    r"\n[ \t]*+(?=[fil])(?:lazy[ \t]+)?(?:from[ \t]+(\.*)([\w.]*)[ \t]+)?"
+    r"import\b[ \t]*(\([^)]*|(?:[^\n#;\\]++|\\\r?\n)*)"
 )
 _NAME = re.compile(r"#.*|\bas\s+\w+|([\w.]+)")
 _RUNS_SOMETHING = re.compile(r"\n(?=\w)(?:if __name__|for |while |with |[\w.]++\()")

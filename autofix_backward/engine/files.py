@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from itertools import islice
@@ -29,7 +29,6 @@ from autofix_backward.project.workspace import Project
 _DATA_FOLDER = 500  # A folder with this many entries, none of them code, holds a data set.
 _SMALL = 500  # Files.
 _MOST_LOOSE = 500  # Files below one folder, where nothing marks a project.
-_SEARCHES = 8  # Of all texts for a module's name. An index of all imports costs about as much.
 IMPORTERS = ("import_module", "__import__")
 _LOADERS = (*IMPORTERS, "spec_from_file_location", "run_path", "%run")
 _LOADED = re.compile(r"""(?:["'./]|%run )([\w-]+)(?=["']|\.py\b)""")
@@ -49,12 +48,15 @@ def _loaded_names(text: str) -> set[str]:
 
 
 class _Index:
-    """What these texts import or load, by the last name of the module."""
+    """What these texts import or load, by the last name of the module. It keeps none of them."""
 
-    def __init__(self, texts: Mapping[Path, str]) -> None:
+    def __init__(self, texts: Iterable[tuple[Path, str]]) -> None:
+        self.loading_any: list[Path] = []
         self.imports: dict[str, list[tuple[Path, str, int]]] = defaultdict(list)
         self.loaders: dict[str, list[Path]] = defaultdict(list)
-        for path, text in texts.items():
+        for path, text in texts:
+            if any(each in text for each in IMPORTERS):
+                self.loading_any.append(path)
             for module, level in set(imported_names(text)):
                 # `from .. import x` names a package by its dots alone.
                 name = module.rpartition(".")[2] or "".join(path.parts[-level - 1 : -level])
@@ -90,8 +92,8 @@ class ProjectFiles:
         self.is_small = len(files.paths) <= _SMALL  # It can spare memory, to save time.
 
     def __getstate__(self) -> dict[str, object]:
-        """A worker process reads the texts for itself, if it needs them."""
-        return {name: x for name, x in self.__dict__.items() if name not in ("_texts", "_index")}
+        """A worker process makes the index for itself, if it needs one."""
+        return {name: x for name, x in self.__dict__.items() if name != "_index"}
 
     def is_excluded(self, path: Path) -> bool:
         return any(map(self._settings.excludes, (path, real(path))))
@@ -113,7 +115,9 @@ class ProjectFiles:
         return not (self.is_excluded(path) or self._is_outside(path))
 
     def text(self, path: Path) -> str:
-        return self._texts.get(path, "")
+        with suppress(SourceError):
+            return self._project.source(path).text
+        return ""
 
     def importers(self, path: Path) -> list[Path]:
         """The files that may import it themselves, excluded and ignored ones too."""
@@ -124,10 +128,10 @@ class ProjectFiles:
             self._importers[path] = sorted(found - {path})
         return self._importers[path]
 
-    @cached_property
+    @property
     def loading_any(self) -> list[Path]:
         """The files that may load a module whose name they do not spell out."""
-        return [path for path, text in self._texts.items() if any(x in text for x in IMPORTERS)]
+        return self._index.loading_any
 
     def dependants(self, path: Path) -> list[Path]:
         """The files that may import it, at any remove."""
@@ -147,20 +151,16 @@ class ProjectFiles:
         yield from imports.get(path, ())
         for loader in loaders:
             for module in _dotted_names(path):
-                is_spelt = all(part in self._texts[loader] for part in module.split("."))
+                is_spelt = all(part in self.text(loader) for part in module.split("."))
                 if is_spelt and self._project.resolve(loader, module) == path:
                     yield loader
         # `import_module(f"models.{name}")`
         package = re.compile(rf"""["'.]{re.escape(path.parent.name)}\.["'{{%]""")
-        yield from (each for each in self.loading_any if package.search(self._texts[each]))
+        yield from (each for each in self.loading_any if package.search(self.text(each)))
 
     def _users_of(self, name: str) -> _Users:
         if name not in self._users:
-            if len(self._users) < _SEARCHES:
-                texts = self._texts.items()
-                index = _Index({x: text for x, text in texts if name in text or name in x.parts})
-            else:
-                index = self._index
+            index = self._index
             users = self._users[name] = _Users({}, index.loaders[name])
             for importer, module, level in index.imports[name]:
                 target = self._project.resolve(importer, module, level)
@@ -170,19 +170,13 @@ class ProjectFiles:
 
     @cached_property
     def _index(self) -> _Index:
-        return _Index(self._texts)
-
-    @cached_property
-    def _texts(self) -> dict[Path, str]:
-        texts = {}
-        for path in sorted({*self._listed, *self._walk()}):
-            with suppress(SourceError):
-                texts[path] = self._project.source(path).text
-        return texts
+        return _Index((path, self.text(path)) for path in sorted({*self._listed, *self._walk()}))
 
     def _walk(self) -> Iterator[Path]:
         root = self._project.root
-        checked = {x for path in self._listed for x in path.parents if x.is_relative_to(root)}
+        folders = {path.parent for path in self._listed}
+        above = folders.union(*(each.parents for each in folders))
+        checked = {each for each in above if each.is_relative_to(root)}
         is_loose = self._only_nearby and not is_marked(root)
         for folder in {root, *checked}:
             code, inner = _contents(folder, checked)

@@ -49,9 +49,7 @@ class Programs:
         tries_weak: bool = False,
         alone: frozenset[str] = frozenset(),
     ) -> None:
-        self._alone = (
-            alone  # The classes that are trained by themselves, as no program is in sight.
-        )
+        self._alone = alone  # The classes that are tried by themselves, for want of a program.
         self._project = project
         self._files = files
         self._path = path
@@ -117,6 +115,7 @@ class Programs:
         ran: set[Path] = set()
         mistakes: list[list[Diagnosis]] = []
         callers = self._callers_in(self._project)
+        suspect: list[Run] = []  # Those that no other entry is given.
         known = self._files.memo.find(self._project, Program, self._key(self._path, MAIN))
         explorer = self._explorer(self._project, self._path)
         for runs in explorer.programs(known.runs if known else ()):
@@ -131,7 +130,9 @@ class Programs:
                 runs, found = self._examined(explorer, runs)
             if runs[0].start == MAIN and not known and self._concerns_others(runs, found):
                 self._share(callers.know(runs))
-            elif not (found or known):
+            elif found and not known:
+                suspect += runs
+            elif not known:
                 _release(runs)
             if found:
                 mistakes += self._mistakes(found, callers)
@@ -143,6 +144,7 @@ class Programs:
         for block, runs, calls in explorer.last_resorts():
             if found := self._examined(explorer, runs, block)[1]:
                 findings += self._findings_in_block(found, block, calls, explorer, callers)
+        _release(suspect)
         if self._crash and not findings and not self._tries_weak:
             imported = self._imported[self._path]
             again = Programs(self._project, self._files, self._path, imported, self._crash, True)
@@ -167,6 +169,7 @@ class Programs:
         """Runs with summaries only show whether to look closer. Nothing reported rests on them."""
         found = self._diagnoses(runs)
         whole = explorer.in_full(runs, block) if found else runs
+        _release(run for run in runs if not (run.trace.is_whole or run in whole))
         return whole, found if whole is runs else self._diagnoses(whole)
 
     def probe(self, fixes: bool) -> Report:

@@ -151,9 +151,7 @@ def test_a_deleted_line_is_found_from_its_file(check, files, right, wrong):
         },
     ],
 )  # fmt: skip
-@pytest.mark.parametrize("searches", [0, 8])
-def test_every_way_to_the_file_counts(check, monkeypatch, programs, searches):
-    monkeypatch.setattr(project_files, "_SEARCHES", searches)
+def test_every_way_to_the_file_counts(check, programs):
     [finding] = check({**programs, "model.py": BROKEN}, "model.py").result.findings
     assert finding.rule.code == "AB002" and not finding.assumes
 
