@@ -13,7 +13,7 @@ from autofix_backward.engine.mentions import Defined, Mention, Mentions
 from autofix_backward.facts.containers import Object
 from autofix_backward.facts.gaps import Gap
 from autofix_backward.facts.scopes import Function
-from autofix_backward.interpreter.entry_points import MAIN, Start
+from autofix_backward.interpreter.starts.entry_points import MAIN, Start
 from autofix_backward.project.source import Source, SourceError
 from autofix_backward.project.workspace import Project
 from autofix_backward.queries.run import Run
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 # For the callers of one definition. Those that lie beyond either count as not followed.
 _MOST_DEFINITIONS = 60
 _MOST_STATEMENTS = 60_000
+_MOST_HELD = 120_000  # With those that budgets do not count, as they still take memory.
 
 Diagnose = Callable[[Sequence[Run]], list["Diagnosis"]]
 
@@ -112,7 +113,8 @@ class Callers:
         explore: Callable[[Project, Path, Start], Program],
         diagnose: Diagnose,
     ) -> None:
-        self._project = project
+        self.project = project
+        self.memo = files.memo
         self._explore = explore
         self._diagnose = diagnose
         self._mentions = Mentions(project, files)
@@ -138,16 +140,17 @@ class Callers:
         mentions, unfollowed = self._leading_to(defined)
         functions = self._mentions.functions(defined)
         programs: dict[Program, Mention | None] = {own: None}
-        left = _MOST_STATEMENTS
+        left, room = _MOST_STATEMENTS, _MOST_HELD
         # Scripts first, and then the outermost functions: they give the others real arguments.
         mentions.reverse()
         for mention in sorted(mentions, key=lambda each: each.within != MAIN):
             is_start = mention.within == MAIN or mention.is_base
             if is_start or not any(mention.statement in each.ran for each in programs):
-                program = self._program(mention) if left > 0 else None
+                program = self._program(mention) if left > 0 and room > 0 else None
                 if program and program not in programs:
                     programs[program] = mention
                     left -= sum(run.trace.cost for run in program.runs)
+                    room -= program.size
             if not any(each.follows(mention) for each in programs):
                 unfollowed.append(self._place(mention))
         for program, cause in programs.items():
@@ -192,7 +195,7 @@ class Callers:
         key = mention.source.path, mention.within
         if key not in self._programs:
             try:
-                self._programs[key] = self._explore(self._project, *key)
+                self._programs[key] = self._explore(self.project, *key)
             except SourceError:
                 return None
         return self._programs[key]
@@ -202,7 +205,7 @@ class Callers:
         return f"{self.name(mention.source.path)}:{f'cell {cell}:' if cell else ''}{line}"
 
     def name(self, path: Path) -> str:
-        root = self._project.root
+        root = self.project.root
         return (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
 
 

@@ -9,7 +9,7 @@ from autofix_backward.engine.callers import Callers, Program, defined_at
 from autofix_backward.engine.mentions import Defined
 from autofix_backward.facts.containers import tensors_in
 from autofix_backward.findings import Assumption, Kind
-from autofix_backward.interpreter.entry_points import MAIN
+from autofix_backward.interpreter.starts.entry_points import MAIN
 from autofix_backward.queries.handlers import ErrorHandling, handling, handling_in
 from autofix_backward.repairs.repair import Obligation
 from autofix_backward.rules.diagnosis import Diagnosis
@@ -17,6 +17,10 @@ from autofix_backward.rules.diagnosis import Diagnosis
 _SWALLOWED = (
     "you want other numbers: an `except` may hide this error today, and skip the rest of its `try`"
 )
+
+
+class _Unneeded:
+    """Every caller has been asked. The next script that shares the trainer need not ask again."""
 
 
 def under_handlers(diagnosis: Diagnosis) -> Diagnosis | None:
@@ -64,6 +68,9 @@ def _never_needed(diagnosis: Diagnosis, callers: Callers) -> Diagnosis | None:
     if found is None:
         return diagnosis
     defined, function = found
+    key = where.span, diagnosis.rule.code
+    if callers.memo.find(callers.project, _Unneeded, key):
+        return diagnosis
     users = callers.of(defined, diagnosis.paths)
     if any(_needs_it(each, diagnosis) for each in users.programs):
         return None
@@ -71,6 +78,7 @@ def _never_needed(diagnosis: Diagnosis, callers: Callers) -> Diagnosis | None:
         {where.syntax.id}, function
     )
     if is_private or not users.unfollowed:
+        callers.memo.keep(callers.project, key, _Unneeded())
         return diagnosis
     use = f"the use of `{defined.name}` at {users.unfollowed[0]}"
     return _assuming(diagnosis, f"{use} does not need the graph either")

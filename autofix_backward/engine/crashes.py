@@ -9,7 +9,7 @@ from autofix_backward.facts.executions import Execution, Syntax
 from autofix_backward.facts.graph import Node
 from autofix_backward.facts.observations import OF_A_REUSE, Crash, Line, Observations
 from autofix_backward.findings import Assumption, Kind
-from autofix_backward.interpreter.entry_points import MAIN
+from autofix_backward.interpreter.starts.entry_points import MAIN
 from autofix_backward.queries.places import line_of, locate
 from autofix_backward.rules.diagnosis import Diagnosis
 from autofix_backward.syntax.calls import arguments

@@ -38,6 +38,11 @@ def module_name(path: Path) -> str:
     return path.parent.name if path.stem == "__init__" else path.stem
 
 
+def imported_module_name(importer: Path, module: str, level: int) -> str:
+    """`from .. import x` names a package by its dots alone."""
+    return module.rpartition(".")[2] or "".join(importer.parts[-level - 1 : -level])
+
+
 def loads_by_name(text: str, module: str) -> bool:
     """`importlib.import_module("engine")`, and the like."""
     return module in _loaded_names(text)
@@ -58,9 +63,9 @@ class _Index:
             if any(each in text for each in IMPORTERS):
                 self.loading_any.append(path)
             for module, level in set(imported_names(text)):
-                # `from .. import x` names a package by its dots alone.
-                name = module.rpartition(".")[2] or "".join(path.parts[-level - 1 : -level])
-                self.imports[name].append((path, module, level))
+                self.imports[imported_module_name(path, module, level)].append(
+                    (path, module, level)
+                )
             for name in _loaded_names(text):
                 self.loaders[name].append(path)
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from autofix_backward.engine.files import IMPORTERS, ProjectFiles, loads_by_name, module_name
-from autofix_backward.interpreter.entry_points import MAIN, Start
+from autofix_backward.interpreter.starts.entry_points import MAIN, Start
 from autofix_backward.project.source import Source, SourceError
 from autofix_backward.project.workspace import Project
 from autofix_backward.syntax.calls import last_name

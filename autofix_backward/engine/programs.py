@@ -15,9 +15,9 @@ from autofix_backward.engine.entries import Reach
 from autofix_backward.engine.mentions import Defined
 from autofix_backward.facts.executions import Syntax
 from autofix_backward.findings import FileError, Finding, Kind, Report
-from autofix_backward.interpreter.blocks import Block
-from autofix_backward.interpreter.entry_points import MAIN, Start
 from autofix_backward.interpreter.outline import Outline
+from autofix_backward.interpreter.starts.blocks import Block
+from autofix_backward.interpreter.starts.entry_points import MAIN, Start
 from autofix_backward.libraries.alone import Alone
 from autofix_backward.libraries.dispatch import DIFFERENTIATING, Torch
 from autofix_backward.libraries.unread import REPORTING

@@ -133,6 +133,18 @@ class Call:
         self.spread = False  # Some arguments came from a `*` or `**` that cannot be read.
         self.discarded = False  # It is made for its effect.
 
+    @classmethod
+    def unseen(cls, site: ast.expr | ast.stmt) -> Call:
+        """With arguments that are out of sight."""
+        call = cls(site, [])
+        call.spread = True
+        return call
+
+    @property
+    def expression(self) -> ast.expr:
+        """For the reads that a model makes. The site of `h += x` is a statement."""
+        return self.site if isinstance(self.site, ast.expr) else ast.Constant(None)
+
     def get(self, position: int, *names: str) -> Value | None:
         if 0 <= position < len(self.args):
             return self.args[position]

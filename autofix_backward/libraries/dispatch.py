@@ -176,9 +176,7 @@ class Torch:
             if name == "_make" and isinstance(given := call.get(0), Seq):
                 return m.call(receiver, call.given(given.items))
             if name in ("from_config", "from_pretrained", "load_from_checkpoint"):
-                unread_arguments = Call(call.site, [])
-                unread_arguments.spread = True
-                return m.call(receiver, unread_arguments)
+                return m.call(receiver, Call.unseen(call.site))
         return m.other_error(call.site)
 
     def _tensor_method(self, m: Machine, tensor: Tensor, name: str, call: Call) -> Value:

@@ -19,7 +19,7 @@ from autofix_backward.facts.graph import (
 )
 from autofix_backward.facts.scopes import Function
 from autofix_backward.facts.values import NONE, Call, Const, Count, Value
-from autofix_backward.interpreter import access, arithmetic
+from autofix_backward.interpreter import access, arithmetic, picks
 from autofix_backward.interpreter.machine import Machine
 from autofix_backward.libraries.torch import (
     module_tree,
@@ -168,7 +168,7 @@ def method(m: Machine, receiver: Unknown, name: str, call: Call) -> Value:
     if receiver.origin is NUMBER:
         return m.other_error(call.site)
     if name == "add_argument":
-        access.note_option(m, call)
+        picks.note_option(m, call)
     if name in modules.WALKS:
         if name.endswith("parameters"):
             receiver.is_model = True

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from autofix_backward.engine.entries import differentiates, find_entries, imported_names, is_script
-from autofix_backward.engine.files import module_name
+from autofix_backward.engine.files import imported_module_name, module_name
 from autofix_backward.project.source import SourceError
 from autofix_backward.project.workspace import Project
 
@@ -58,8 +58,7 @@ class Importers:
         by_name: dict[str, list[tuple[Path, str, int]]] = defaultdict(list)
         for path, scan in self._scans.items():
             for module, level in scan.imports:
-                name = module.rpartition(".")[2] or _package_name(path, level)
-                by_name[name].append((path, module, level))
+                by_name[imported_module_name(path, module, level)].append((path, module, level))
         folders = set(target.parents)  # The more of them that a file shares, the nearer it is.
         seen, ring = {target}, [target]
         while ring:
@@ -72,8 +71,3 @@ class Importers:
             seen |= found
             ring = sorted(found, key=lambda path: (len(folders ^ set(path.parents)), path))
             yield from find_entries(project, [path for path in ring if self._scans[path].may_start])
-
-
-def _package_name(importer: Path, level: int) -> str:
-    """What `from .. import x` calls `..`."""
-    return importer.parents[level - 1].name if level <= len(importer.parents) else ""

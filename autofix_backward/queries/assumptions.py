@@ -14,7 +14,7 @@ from autofix_backward.facts.scopes import Scope
 from autofix_backward.facts.values import Value
 from autofix_backward.findings import KNOWN, Basis, Kind
 from autofix_backward.interpreter.choices import Period
-from autofix_backward.interpreter.entry_points import MAIN
+from autofix_backward.interpreter.starts.entry_points import MAIN
 from autofix_backward.libraries.torch.tensors import SHAPE
 from autofix_backward.queries import gaps
 from autofix_backward.queries.options import optional_count

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 
 from autofix_backward.facts.executions import Syntax
 from autofix_backward.facts.values import Value
-from autofix_backward.interpreter import blocks
-from autofix_backward.interpreter.blocks import Block
 from autofix_backward.interpreter.choices import Scenario
-from autofix_backward.interpreter.entry_points import MAIN, EntryPoints, Start, start_of
 from autofix_backward.interpreter.machine import Library, Machine
 from autofix_backward.interpreter.outline import Outline
-from autofix_backward.interpreter.paths import combine, explore
+from autofix_backward.interpreter.starts import blocks
+from autofix_backward.interpreter.starts.blocks import Block
+from autofix_backward.interpreter.starts.entry_points import MAIN, EntryPoints, Start, start_of
+from autofix_backward.interpreter.starts.paths import combine, explore
 from autofix_backward.libraries.summaries.calls import Summaries
 from autofix_backward.project.source import Source
 from autofix_backward.project.workspace import Project

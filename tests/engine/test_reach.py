@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 
-from autofix_backward.interpreter import entry_points
+from autofix_backward.interpreter.starts import entry_points
 from tests.engine.test_check import FAULTY, Run
 from tests.project.helpers import write_tree
 

@@ -5,7 +5,7 @@ import pytest
 from autofix_backward.cli.inputs import Inputs
 from autofix_backward.engine.apply import Repairs, best_fix
 from autofix_backward.facts.observations import Crash, Line
-from autofix_backward.interpreter import entry_points
+from autofix_backward.interpreter.starts import entry_points
 from tests.engine.test_check import CLEAN, CONFIGS, FAULTY, HOOKS, Run
 from tests.engine.test_importers import BY_NAME, GLUED, NESTED_TRAIN, STATEFUL
 from tests.project.helpers import git, notebook, write_tree

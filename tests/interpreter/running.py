@@ -3,8 +3,8 @@
 import textwrap
 from pathlib import Path
 
-from autofix_backward.interpreter.entry_points import MAIN
 from autofix_backward.interpreter.outline import Outline
+from autofix_backward.interpreter.starts.entry_points import MAIN
 from autofix_backward.libraries.dispatch import DIFFERENTIATING, Torch
 from autofix_backward.libraries.unread import REPORTING
 from autofix_backward.project.source import Source

@@ -2,7 +2,7 @@
 
 import pytest
 
-from autofix_backward.interpreter.entry_points import MAIN
+from autofix_backward.interpreter.starts.entry_points import MAIN
 from autofix_backward.rules.dispatch import diagnoses
 from benchmarks.programs import generate
 from tests.interpreter.running import explorer, program

@@ -15,14 +15,13 @@ from pathlib import Path
 from autofix_backward.facts.executions import Syntax
 from autofix_backward.facts.graph import ARGUMENT, Unknown
 from autofix_backward.facts.observations import Crash
-from autofix_backward.facts.values import Value
+from autofix_backward.facts.values import Call, Value
 from autofix_backward.findings import KNOWN, Kind
 from autofix_backward.interpreter import names
 from autofix_backward.interpreter.choices import Key, UntakenBranch
 from autofix_backward.interpreter.machine import Machine
 from autofix_backward.libraries import unread
 from autofix_backward.libraries.crashed.counterparts import package_at
-from autofix_backward.libraries.crashed.library_calls import unread_arguments
 from autofix_backward.libraries.crashed.probes import is_in_constructor
 from autofix_backward.libraries.frameworks import trainers
 from autofix_backward.libraries.torch import modules, optimizers, tensor_methods
@@ -85,7 +84,7 @@ def _instance(m: Machine, owner: Unknown, name: str, site: Syntax, search: Searc
     text = f"`{owner.name}` is a `{cls}`" if owner.name else f"`{name}` is that of a `{cls}`"
     basis = m.assume(Kind.CALLER, site, text, is_weak=True)
     with m.assuming(basis):
-        instance = m.call(names.member(m, package, cls), unread_arguments(site))
+        instance = m.call(names.member(m, package, cls), Call.unseen(site))
     if isinstance(instance, Unknown):
         return None
     owner.parts[_INSTANCE], m.picks[instance] = instance, basis

@@ -65,7 +65,7 @@ def complete(
         if seen.calls_back:
             for callback in _named(values, seen.calls_back):
                 with m.assuming(m.assume(Kind.TYPE, site, again)):
-                    m.call(callback, unread_arguments(site))
+                    m.call(callback, Call.unseen(site))
         else:
             _differentiate(m, seen, values, site)
 
@@ -86,12 +86,6 @@ def repeat_step(m: Machine, site: Syntax, step: Callable[[], object]) -> None:
     loops.Loop(m, site).run(lambda _: m.unknown(), goes_on)
 
 
-def unread_arguments(site: Syntax) -> Call:
-    call = Call(site, [])
-    call.spread = True
-    return call
-
-
 def _named(values: Sequence[Value], name: str) -> Iterator[Value]:
     for value in values:
         function = value.callee if isinstance(value, Bound) else value
@@ -105,7 +99,7 @@ def _differentiate(m: Machine, seen: LibraryCall, values: Sequence[Value], site:
     """One step on all that the given models and functions return, and on the given tensors."""
     models = list(filter(module_tree.is_module, values))
     functions = [each for each in values if isinstance(each, (Function, Bound))]
-    results = [m.call(each, unread_arguments(site)) for each in (*models, *functions)]
+    results = [m.call(each, Call.unseen(site)) for each in (*models, *functions)]
     terms = [x for x in values if isinstance(x, Tensor) and x.node and not x.node.callee]
     callee = quoted(seen.callee)
     with m.assuming(m.assume(Kind.TYPE, site, f"{callee} trains on all that it is given")):

@@ -19,7 +19,7 @@ from autofix_backward.interpreter import calls, loops
 from autofix_backward.interpreter.machine import Machine
 from autofix_backward.libraries.alone import training_step
 from autofix_backward.libraries.crashed import state
-from autofix_backward.libraries.crashed.library_calls import repeat_step, unread_arguments
+from autofix_backward.libraries.crashed.library_calls import repeat_step
 from autofix_backward.libraries.frameworks import stateful
 from autofix_backward.libraries.torch import module_tree, tensors
 from autofix_backward.libraries.torch.nodes import derive
@@ -113,7 +113,7 @@ def probe(m: Machine, instance: Object, site: Syntax, crash: Crash, tries_weak: 
     for name in [crashed] if crashed else _methods_to_try(instance, cls, tries_weak):
         method = cls.find(name)
         if crashed and name not in FORWARDS and method:
-            repeat_step(m, site, partial(m.call, Bound(method, [instance]), unread_arguments(site)))
+            repeat_step(m, site, partial(m.call, Bound(method, [instance]), Call.unseen(site)))
         elif isinstance(method, Function):
             _train(m, instance, method, site, callers, tries_weak)
         for module, attributes in built:  # What one method has left says nothing of the next.

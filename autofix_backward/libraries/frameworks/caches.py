@@ -60,8 +60,7 @@ def _fill(m: Machine, cache: Object, node: Node | None, call: Call) -> None:
 
 
 def _read(m: Machine, cache: Object, call: Call) -> Seq:
-    site = call.site if isinstance(call.site, ast.expr) else ast.Constant(None)
-    return Seq("tuple", [m.attribute(_layer(cache), name, site) for name in FIELDS])
+    return Seq("tuple", [m.attribute(_layer(cache), name, call.expression) for name in FIELDS])
 
 
 def _is_marked(callee: Unknown | None) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 from dataclasses import dataclass
 
 from autofix_backward.facts.containers import Object, Seq
@@ -79,7 +78,7 @@ def _cut(m: Machine, layer: Object, how: str, call: Call) -> None:
 
 def _forward(m: Machine, layer: Object, kind: Neuron, call: Call) -> Value:
     operands = call.args[:1]
-    site = call.site if isinstance(call.site, ast.expr) else ast.Constant(None)
+    site = call.expression
     for position, name in enumerate(kind.state, 1):
         given = call.get(position, name)
         operands.append(given if given and not is_none(given) else m.attribute(layer, name, site))

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from autofix_backward.facts.scopes import Function, Import
 from autofix_backward.facts.values import NONE, Call, Value
-from autofix_backward.interpreter import access, names
+from autofix_backward.interpreter import names, picks
 from autofix_backward.interpreter.machine import Machine
 from autofix_backward.project.source import SourceError
 
@@ -15,7 +15,7 @@ FACTORIES = ("timm.create_model", "timm.models.create_model")
 
 def create_model(m: Machine, call: Call) -> Value | None:
     """None for a model that is not the project's."""
-    factory = access.named(
+    factory = picks.named(
         m, call.get(0, "model_name") or NONE, call.site, lambda name: _registered(m, name)
     )
     return factory and m.call(factory, call.given([]))

@@ -197,9 +197,7 @@ def trainer_method(m: Machine, trainer: Object, name: str, call: Call) -> Value 
         differentiate_returned(m, loss, call.site, "the Trainer")
         return Tensor(scalar=True)
     if name == "compute_loss":
-        inputs = Call(call.site, [])
-        inputs.spread = True
-        outputs = m.call(call.get(0, "model") or model, inputs)
+        outputs = m.call(call.get(0, "model") or model, Call.unseen(call.site))
         loss = outputs.items.get("loss", NONE) if isinstance(outputs, Dict) else outputs
         loss = loss.items[0] if isinstance(loss, Seq) and loss.items else loss
         wants_outputs = m.choices.truth(call.get(2, "return_outputs") or NONE, False)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import ast
-
 from autofix_backward.facts.containers import Dict, Seq, cached_slot, identity
 from autofix_backward.facts.graph import plain
 from autofix_backward.facts.scopes import Class
@@ -99,7 +97,7 @@ def build_dict(values: dict[str, Value]) -> Dict:
 
 def dict_method(m: Machine, entries: Dict, name: str, call: Call) -> Value:
     key = call.get(0)
-    site = call.site if isinstance(call.site, ast.expr) else ast.Constant(None)
+    site = call.expression
     if name in ("keys", "values", "items"):
         pairs = [[entries.keys[slot], value] for slot, value in entries.items.items()]
         listed = [Seq("tuple", x) if name == "items" else x[name == "values"] for x in pairs]

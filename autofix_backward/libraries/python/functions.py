@@ -26,7 +26,7 @@ from autofix_backward.facts.values import (
     boolean,
     text_of,
 )
-from autofix_backward.interpreter import access, arithmetic, loops, names
+from autofix_backward.interpreter import access, arithmetic, loops, names, picks
 from autofix_backward.interpreter.machine import Machine, Model
 from autofix_backward.libraries import native
 from autofix_backward.libraries.native import first_argument, start_worker
@@ -100,7 +100,7 @@ def _super(m: Machine, call: Call) -> Value:
 def _getattr(m: Machine, call: Call) -> Value:
     owner, name, default = call.get(0) or NONE, call.get(1) or NONE, call.get(2)
     if not isinstance(call.site, ast.expr):
-        return access.by_name(m)
+        return picks.by_name(m)
     if (
         default is not None
         and text_of(name)
@@ -190,8 +190,9 @@ def _from_keys(m: Machine, call: Call) -> Value:
 
 def _item_getter(m: Machine, call: Call) -> Value:
     def get(given: Call) -> Value:
-        site = given.site if isinstance(given.site, ast.expr) else ast.Constant(None)
-        found = [access.item(m, first_argument(m, given), key, site) for key in call.args]
+        found = [
+            access.item(m, first_argument(m, given), key, given.expression) for key in call.args
+        ]
         return found[0] if len(found) == 1 else Seq("tuple", found)
 
     return native.function(get)
@@ -200,7 +201,7 @@ def _item_getter(m: Machine, call: Call) -> Value:
 def _import_module(m: Machine, call: Call) -> Value:
     name = text_of(call.get(0, "name"))
     if not name or name.startswith("."):
-        return access.by_name(m)
+        return picks.by_name(m)
     return names.resolve(m, Import(m.frame.module.source.path, name, 0, None))
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Callable
 
 from autofix_backward.facts.containers import Object, Seq, holds_graph
@@ -46,7 +45,7 @@ _PASSING = frozenset("pad_sequence parameters_to_vector".split())
 def _loader(m: Machine, call: Call) -> Value:
     dataset = call.get(0, "dataset") or NONE
     if isinstance(dataset, Object) and any(map(holds_graph, dataset.attributes.values())):
-        site = call.site if isinstance(call.site, ast.expr) else ast.Constant(None)
+        site = call.expression
         return Seq("loader", [access.item(m, dataset, Count(i), site) for i in range(2)], True)
     if m.guide and isinstance(dataset, Object) and (items := _computed_items(m, dataset, call)):
         return items

@@ -9,7 +9,7 @@ from autofix_backward.facts.events import GradientRead, Write, WriteKind
 from autofix_backward.facts.executions import Execution
 from autofix_backward.facts.graph import Leaf, MaybeCopy, Node, Tensor, Unknown
 from autofix_backward.findings import KNOWN, Basis, Kind
-from autofix_backward.interpreter.entry_points import MAIN
+from autofix_backward.interpreter.starts.entry_points import MAIN
 from autofix_backward.queries import gaps
 from autofix_backward.queries.assumptions import need_several_options, options_combine
 from autofix_backward.queries.inplace import copies

@@ -12,7 +12,7 @@ from autofix_backward.facts.executions import Execution, Frame, Syntax
 from autofix_backward.facts.graph import Distribution, Node, Storage, Tensor, Unknown
 from autofix_backward.facts.scopes import Function
 from autofix_backward.facts.values import Bound, Method, Value
-from autofix_backward.interpreter.entry_points import MAIN
+from autofix_backward.interpreter.starts.entry_points import MAIN
 from autofix_backward.queries import gaps
 from autofix_backward.queries.history import Slot, scopes
 from autofix_backward.queries.inplace import writers

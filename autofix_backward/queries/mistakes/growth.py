@@ -22,7 +22,7 @@ from autofix_backward.facts.graph import (
     in_order,
 )
 from autofix_backward.findings import KNOWN, Basis, Kind
-from autofix_backward.interpreter.entry_points import MAIN
+from autofix_backward.interpreter.starts.entry_points import MAIN
 from autofix_backward.queries import gaps
 from autofix_backward.queries.places import Location, locate, total_of
 from autofix_backward.queries.premises import assume, least

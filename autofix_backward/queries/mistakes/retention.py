@@ -15,7 +15,7 @@ from autofix_backward.facts.graph import VIEW, Backward, Leaf, Node, Tensor, Unk
 from autofix_backward.facts.scopes import Function, Scope
 from autofix_backward.facts.values import NONE, Value
 from autofix_backward.findings import Basis, Kind, quoted
-from autofix_backward.interpreter.entry_points import MAIN
+from autofix_backward.interpreter.starts.entry_points import MAIN
 from autofix_backward.queries import gaps
 from autofix_backward.queries.guesses import behind_roots
 from autofix_backward.queries.places import Location, body_of, frames, is_true, locate, walk

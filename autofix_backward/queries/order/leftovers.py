@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from autofix_backward.facts.executions import FOREVER, Execution, Frame
 from autofix_backward.facts.graph import UNSEEN, Leaf
-from autofix_backward.interpreter.entry_points import MAIN
+from autofix_backward.interpreter.starts.entry_points import MAIN
 from autofix_backward.libraries.torch.optimizers import leaves_of
 from autofix_backward.queries import gaps
 from autofix_backward.queries.order.guards import guards

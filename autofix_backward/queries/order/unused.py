@@ -11,7 +11,7 @@ from autofix_backward.facts.events import GradientRead
 from autofix_backward.facts.executions import FOREVER
 from autofix_backward.facts.graph import Backward
 from autofix_backward.facts.values import Value
-from autofix_backward.interpreter.entry_points import MAIN
+from autofix_backward.interpreter.starts.entry_points import MAIN
 from autofix_backward.libraries.torch.optimizers import leaves_of
 from autofix_backward.queries.effects.duplicates import unscaled
 from autofix_backward.queries.order.guards import apart, guards, in_one_pass, is_regular

@@ -10,7 +10,7 @@ from autofix_backward.facts.containers import tensors_in
 from autofix_backward.facts.events import Update, Zeroing
 from autofix_backward.facts.graph import Backward, Leaf, Unknown
 from autofix_backward.facts.values import Value
-from autofix_backward.interpreter.entry_points import MAIN
+from autofix_backward.interpreter.starts.entry_points import MAIN
 from autofix_backward.queries import gaps
 from autofix_backward.queries.cut.idle import Gradients
 from autofix_backward.queries.run import Run

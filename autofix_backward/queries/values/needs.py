@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from enum import IntEnum
 from functools import lru_cache
 
-from autofix_backward.interpreter.entry_points import MAIN
+from autofix_backward.interpreter.starts.entry_points import MAIN
 from autofix_backward.libraries.torch.operations import OPERATIONS, Effect
 from autofix_backward.project.source import Source
 from autofix_backward.queries.callers import CallSites

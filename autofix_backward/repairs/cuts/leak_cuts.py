@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from autofix_backward.facts.containers import Container
 from autofix_backward.facts.events import Load, Store
 from autofix_backward.facts.graph import Tensor
-from autofix_backward.interpreter.entry_points import MAIN
+from autofix_backward.interpreter.starts.entry_points import MAIN
 from autofix_backward.queries.history import Hop
 from autofix_backward.queries.mistakes.growth import Leak
 from autofix_backward.queries.places import Location, is_same, locate, summands, total_of

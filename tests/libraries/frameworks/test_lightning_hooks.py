@@ -6,8 +6,8 @@ import lightning as L
 import pytest
 from lightning.pytorch.core.hooks import CheckpointHooks, DataHooks, ModelHooks
 
-from autofix_backward.interpreter.entry_points import MAIN
 from autofix_backward.interpreter.outline import Outline
+from autofix_backward.interpreter.starts.entry_points import MAIN
 from autofix_backward.libraries.dispatch import DIFFERENTIATING, Torch
 from autofix_backward.libraries.unread import REPORTING
 from autofix_backward.project.workspace import Project

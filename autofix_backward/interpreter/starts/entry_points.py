@@ -8,12 +8,13 @@ from functools import cached_property
 from autofix_backward.facts.containers import Object
 from autofix_backward.facts.scopes import Class, Function, Module, Scope
 from autofix_backward.facts.values import Call, Const, Value
-from autofix_backward.interpreter import blocks, calls, loops, names
-from autofix_backward.interpreter.blocks import Block
+from autofix_backward.interpreter import calls, loops, names
 from autofix_backward.interpreter.choices import Scenario
 from autofix_backward.interpreter.evaluator import Evaluator
 from autofix_backward.interpreter.machine import Library, Machine, OutOfBudget, Shortcuts
 from autofix_backward.interpreter.outline import Outline
+from autofix_backward.interpreter.starts import blocks
+from autofix_backward.interpreter.starts.blocks import Block
 from autofix_backward.project.source import Source
 from autofix_backward.project.workspace import Project
 from autofix_backward.syntax.backwards import BackwardCall
@@ -174,8 +175,7 @@ def _inherited_caller(cls: Class, name: str) -> str | None:
 
 
 def _unknown_arguments(m: Machine, function: Value | None, site: ast.stmt) -> Call:
-    call = Call(site, [])
-    call.spread = True
+    call = Call.unseen(site)
     if isinstance(function, Function):
         spec = function.syntax.args
         skipped = 1 if function.cls and function.binding != "staticmethod" else 0
@@ -195,7 +195,5 @@ def _argument(m: Machine, function: Function, parameter: ast.arg, site: ast.stmt
     if isinstance(cls, Class) and cls is not function.cls:
         m.complete(cls)
         if cls.find("forward"):
-            call = Call(site, [])
-            call.spread = True
-            return calls.instantiate(m, cls, call)
+            return calls.instantiate(m, cls, Call.unseen(site))
     return calls.argument(parameter.arg)

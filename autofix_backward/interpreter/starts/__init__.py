@@ -1,0 +1,1 @@
+"""Where runs begin, and which paths they take."""
