@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 from weakref import ref
 
-from autofix_backward.project.source import Source, SourceError
+from autofix_backward.project.source import SourceError
 from autofix_backward.project.workspace import Project
 
 _T = TypeVar("_T")
@@ -19,11 +19,11 @@ _MOST_KEPT = 120_000  # Statements, each of which holds about a kilobyte.
 class _Kept(NamedTuple):
     result: object
     size: int
-    sources: dict[Path, ref[Source] | None]  # A small result must not keep syntax trees alive.
+    versions: dict[Path, object]
 
 
 class Memo:
-    """A result holds where the files that had been read by then are the very same."""
+    """A result holds where the files that had been read by then are the same."""
 
     def __init__(self) -> None:
         self._kept: dict[tuple[type, Hashable], _Kept] = {}
@@ -31,13 +31,14 @@ class Memo:
 
     def find(self, project: Project, kind: type[_T], key: Hashable) -> _T | None:
         """Whoever takes a result comes to depend on its files."""
-        result, _, sources = self._kept.get((kind, key), _Kept(None, 0, {}))
-        holds = all(_source(project, path) == source for path, source in sources.items())
+        result, size, versions = self._kept.get((kind, key), _Kept(None, 0, {}))
+        holds = all(_version(project, path, size) == each for path, each in versions.items())
         return result if holds and isinstance(result, kind) else None
 
     def keep(self, project: Project, key: Hashable, result: object, size: int = 0) -> None:
-        sources = {path: _source(project, path) for path in project.reads}
-        self._kept[type(result), key] = _Kept(result, size, sources)
+        """A result with a size holds runs. Any other must not refer to syntax nodes."""
+        versions = {path: _version(project, path, size) for path in project.reads}
+        self._kept[type(result), key] = _Kept(result, size, versions)
         self._size += size
 
     def trim(self) -> None:
@@ -48,7 +49,9 @@ class Memo:
             gc.collect()  # These runs have outlived the youngest generation.
 
 
-def _source(project: Project, path: Path) -> ref[Source] | None:
+def _version(project: Project, path: Path, size: int) -> object:
+    """Runs need the very same tree. The rest outlasts a tree that is dropped and parsed again."""
     with suppress(SourceError):
-        return ref(project.source(path))
+        source = project.source(path)
+        return ref(source) if size else hash(source.text)
     return None
