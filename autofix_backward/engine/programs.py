@@ -76,7 +76,7 @@ class Programs:
 
     def _share(self, program: Program) -> None:
         key = self._key(entry_of(program.runs[0]), program.runs[0].start)
-        self._files.memo.keep(self._project, key, program, program.size)
+        self._files.memo.keep(self._project, key, program, [run.trace for run in program.runs])
 
     def _concerns_others(self, runs: Sequence[Run], found: Sequence[Diagnosis]) -> bool:
         """It trains or goes wrong in another file, whose callers another entry may ask for."""

@@ -172,4 +172,6 @@ class Explorer:
         m, result = self._entry_points.run(
             start, scenario, block, Summaries() if summarises else None
         )
-        return Run(start, m, result, self._tries_weak)
+        run = Run(start, m, result, self._tries_weak)
+        vars(m).clear()  # Counters and generators refer back to it.
+        return run
