@@ -1,10 +1,11 @@
 """CPU time and peak memory of `autofix check`, beside ruff, pyflakes and torch-preflight.
 
-    python -m benchmarks.speed --corpus WHEELS --scripts REPOSITORY... [--preflight COMMAND]
+    python -m benchmarks.speed --corpus WHEELS --libraries WHEELS --scripts REPOSITORY...
     python -m benchmarks.speed --repositories REPOSITORY... [--record FOLDER]
 
-WHEELS holds one folder for each unpacked wheel, transformers among them. Each REPOSITORY gets a row
-for its scripts; with --repositories, one for all its code, without start-up.
+WHEELS holds one folder for each unpacked wheel. The corpus is mostly code that trains nothing; the
+libraries have much that does. Each REPOSITORY gets a row for its scripts; with --repositories, one
+for all its code, without start-up.
 Exits with 1 if a "must reach" or a scaling check fails.
 """
 
@@ -23,7 +24,7 @@ from random import Random
 
 from benchmarks import workloads
 
-MEGABYTES_MUST, MEGABYTES_AIM = 500, 250
+MOST_MEGABYTES = 250
 GROWTH_ALLOWED = 15  # At ten times the size. Quadratic growth would give 100.
 NOISE = 0.2  # Of the start-up time. A smaller difference from it cannot be measured.
 PREFLIGHT_SAMPLE = 10  # Files.
@@ -103,9 +104,8 @@ def compare(row: Row, autofix: Sequence[str], preflight: str | None) -> bool:
     print(f"  CPU: must reach pyflakes x {_mark(must, row.must)}; ", end="")
     print(f"aim for {row.aim_beside} x {_mark(aim, row.aim)}")
     if row.limits_memory:
-        print(f"  MB: must reach {_mark(ours.megabytes, MEGABYTES_MUST)}; ", end="")
-        print(f"aim for {_mark(ours.megabytes, MEGABYTES_AIM)}")
-    return must <= row.must and not (row.limits_memory and ours.megabytes > MEGABYTES_MUST)
+        print(f"  MB: must reach {_mark(ours.megabytes, MOST_MEGABYTES)}")
+    return must <= row.must and not (row.limits_memory and ours.megabytes > MOST_MEGABYTES)
 
 
 def _print_ratios(name: str, ours: Cost, theirs: Cost) -> None:
@@ -132,11 +132,13 @@ def scales(
     return max(time, memory) <= GROWTH_ALLOWED
 
 
-def rows(corpus: Path | None, scripts: Sequence[Path], scratch: Path) -> Iterator[Row]:
+def rows(
+    corpus: Path | None, libraries: Path | None, scripts: Sequence[Path], scratch: Path
+) -> Iterator[Row]:
     if corpus:
-        yield Row("whole corpus", [corpus], 1 / 3, 2, "ruff", repeats=2, limits_memory=True)
-        wheels = sorted(path for path in corpus.iterdir() if "transformers" not in path.name)
-        yield Row("corpus without transformers", wheels, 1, 0.5, repeats=2)
+        yield Row("corpus", [corpus], 0.25, 1, "ruff", repeats=2, limits_memory=True)
+    if libraries:
+        yield Row("libraries", [libraries], 1, 0.5, repeats=2)
     for repository in scripts:  # pyflakes passes over notebooks, so neither is given any.
         files = sorted(repository.rglob("*.py"))
         yield Row(f"{repository.name}, {len(files)} scripts", files, 3, 1.5, repeats=5)
@@ -150,6 +152,7 @@ def main() -> int:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--corpus", type=Path, metavar="WHEELS")
+    parser.add_argument("--libraries", type=Path, metavar="WHEELS")
     parser.add_argument("--scripts", type=Path, nargs="+", default=[], metavar="REPOSITORY")
     parser.add_argument("--preflight", metavar="COMMAND", help="the torch-preflight to run")
     parser.add_argument("--repositories", type=Path, nargs="+", default=[], metavar="REPOSITORY")
@@ -158,7 +161,7 @@ def main() -> int:
     for folder in options.repositories:
         if not any(folder.rglob("*.py")) and not any(folder.rglob("*.ipynb")):
             parser.error(f"{folder}: not a folder with scripts or notebooks")
-    for folder in filter(None, (options.corpus, *options.scripts)):
+    for folder in filter(None, (options.corpus, options.libraries, *options.scripts)):
         if not any(folder.rglob("*.py")):
             parser.error(f"{folder}: not a folder with scripts")
     autofix = [find("autofix"), "check"]
@@ -169,7 +172,7 @@ def main() -> int:
 
             record = options.record or scratch
             return 0 if repositories.compare(options.repositories, record, scratch) else 1
-        table = rows(options.corpus, options.scripts, scratch)
+        table = rows(options.corpus, options.libraries, options.scripts, scratch)
         met = [compare(row, autofix, options.preflight) for row in table]
         print("\nAt ten times the size:")
         met += [scales(*workload, autofix, scratch) for workload in workloads.SCALING]
