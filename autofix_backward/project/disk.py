@@ -13,7 +13,7 @@ from autofix_backward.project.reading import read_source
 from autofix_backward.project.source import Source
 
 _TEXT_BUDGET = 8_000_000  # Bytes of files that are only read.
-_TREE_BUDGET = 1_500_000  # Characters of code that is parsed.
+_TREE_BUDGET = 1_000_000  # Characters of code that is parsed, unless one analysis needs more.
 _TREE_PER_CHARACTER = 40  # Bytes.
 
 _Stamp = tuple[int, int, int] | None
@@ -56,16 +56,14 @@ class Disk:
         self.resolver = Resolver(root)
         self._texts = _SourceCache(_text_size)
         self._trees = _SourceCache(_parsed_size)
-        self._handed_out: set[Path] = set()  # Texts that may have been parsed since `trim`.
+        self._handed_out: set[Path] = set()  # Since `trim`. Its texts may have been parsed.
+        self._tree_budget = _TREE_BUDGET
         self._kept: dict[Path, Source] = {}
         self._stamps: dict[Path, _Stamp] = {}
 
     def source(self, path: Path) -> Source:
-        source = self._trees.get(path)
-        if source:
-            return source
         self._handed_out.add(path)
-        source = self._texts.get(path)
+        source = self._trees.get(path) or self._texts.get(path)
         if source:
             return source
         if path not in self._stamps:
@@ -85,12 +83,16 @@ class Disk:
             self._forget(source.path)
 
     def trim(self) -> None:
+        used = 0
         while self._handed_out:
-            source = self._texts.get(self._handed_out.pop())
-            if source and source.is_parsed:
-                self._texts.discard(source.path)
+            path = self._handed_out.pop()
+            if (source := self._texts.get(path)) and source.is_parsed:
+                self._texts.discard(path)
                 self._trees.add(source)
-        while self._trees.size > _TREE_BUDGET:
+            used += _parsed_size(source) if (source := self._trees.get(path)) else 0
+        # The next script may need as much of a large library, which has been in memory anyway.
+        self._tree_budget = max(self._tree_budget, used)
+        while self._trees.size > self._tree_budget:
             self._trees.pop_oldest()
 
     def refresh(self) -> set[Path]:

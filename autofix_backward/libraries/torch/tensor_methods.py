@@ -16,6 +16,7 @@ from autofix_backward.facts.graph import (
     Unknown,
 )
 from autofix_backward.facts.values import NONE, Call, Const, Value, boolean
+from autofix_backward.findings import KNOWN, Kind
 from autofix_backward.interpreter import arithmetic
 from autofix_backward.interpreter.machine import Machine
 from autofix_backward.libraries.torch import dtypes
@@ -51,7 +52,11 @@ def method(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
     if name in _SPECIAL:
         return _SPECIAL[name](m, tensor, call)
     if not is_ordinary(name):
-        writes.mutate(m, name[:-1], tensor, call, WriteKind.METHOD)
+        basis = KNOWN
+        if not (is_method(name) or is_method(name[:-1])):  # A TensorDict's `lock_`, for one.
+            basis = m.assume(Kind.TYPE, call.site, f"`{name}` writes to a tensor", is_weak=True)
+        with m.assuming(basis):
+            writes.mutate(m, name[:-1], tensor, call, WriteKind.METHOD)
         return tensor
     return apply(m, name, call.given([tensor, *call.args]))
 

@@ -41,6 +41,8 @@ def replacements(strays: Strays) -> Iterator[Replacement]:
         ):
             continue
         new = gaps.leaves_within(run, [value], store.time + 1).intersection(strays.leaves) - seen
+        if new and store.old:  # `net = torch.compile(net)` brings none.
+            new -= gaps.leaves_within(run, [store.old], store.time)
         found = _replacement(strays, store, new) if new else None
         if found and not strays.may_be_handed_over(new):
             seen |= new

@@ -1,4 +1,5 @@
 from tests.rules.inplace.test_overwritten_tensor import FORWARD, forward
+from tests.settings import DATA
 
 VIEW = "is a view and"
 SLICES = {"a(x).chunk(2)": "a(x)[:3], a(x)[3:]"}
@@ -42,3 +43,28 @@ def test_parts_that_outlive_a_write_to_their_base():
 
 def test_parts_of_data_may_be_written():
     FORWARD.accepts(forward("top, rest = x.chunk(2)", "top *= 2", "return b(a(x))"))
+
+
+def test_a_method_that_tensors_lack_is_no_write():
+    DATA.accepts(
+        """
+        import vendor
+
+        net = nn.Linear(3, 3)
+        for x, y in batches:
+            out = vendor.Record(net(x))
+            for row in out.unbind(0):
+                row.lock_()
+            out.sum().backward()
+        # file: vendor.py
+        class Record:
+            def __init__(self, tensor):
+                self.sum = tensor.sum
+
+            def unbind(self, dim):
+                return [self]
+
+            def lock_(self):
+                pass
+        """
+    )

@@ -105,3 +105,33 @@ def test_an_optimizer_that_is_built_elsewhere_gets_another_group():
         meant={"for x": f"{MAKE}\nfor x"},
         raises=None,
     )
+
+
+def test_the_same_model_under_a_wrapper_brings_no_weights():
+    DATA.accepts(
+        """
+        class Losses(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.actor, self.critic = nn.Linear(3, 3), nn.Linear(3, 3)
+
+            def forward(self, x):
+                return self.critic(x).sum(), self.actor(x).sum()
+
+        def after_warm_up(model):
+            def call(x):
+                nonlocal model
+                model = torch.compile(model, disable=True)
+                return model(x)
+            return call
+
+        losses = Losses()
+        opt = torch.optim.SGD(losses.actor.parameters(), lr=0.1)
+        step = after_warm_up(losses)
+        for x, y in batches:
+            opt.zero_grad()
+            for loss in step(x):
+                loss.backward()
+            opt.step()
+        """
+    )
