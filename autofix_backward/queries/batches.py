@@ -12,6 +12,7 @@ from autofix_backward.facts.values import Const, Value
 from autofix_backward.libraries.torch.torch_functions import SHUFFLES
 from autofix_backward.queries import progress
 from autofix_backward.queries.reuse import ReuseEvidence
+from autofix_backward.queries.values.starts import temporary_for
 from autofix_backward.syntax.calls import callee
 from autofix_backward.syntax.flow import header
 from autofix_backward.syntax.names import names_in
@@ -142,8 +143,9 @@ def _draws(evidence: ReuseEvidence, functions: Collection[str]) -> list[Store]:
     """Those of the step that store the draw itself."""
     step, orders = evidence.previous_step, _orders(evidence)
     return [
-        each
-        for each in progress.data_stores(evidence)
+        store
+        for store in progress.data_stores(evidence)
+        for each in [temporary_for(evidence.history, store) or store]
         if not isinstance(each.execution.syntax, ast.AugAssign)
         if (
             _is_draw(getattr(step.syntax, "iter", None), _PERMUTATIONS, orders)

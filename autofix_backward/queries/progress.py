@@ -10,11 +10,12 @@ from autofix_backward.facts.events import Store
 from autofix_backward.facts.executions import Execution
 from autofix_backward.facts.graph import LAYER, LOSS, Node, Tensor, Unknown, in_order
 from autofix_backward.facts.values import Const
-from autofix_backward.queries.places import walk
+from autofix_backward.queries.places import total_of, walk
 from autofix_backward.queries.reuse import ReuseEvidence, Use
+from autofix_backward.queries.values.starts import temporary_for
 from autofix_backward.syntax.calls import callee
 from autofix_backward.syntax.flow import uses
-from autofix_backward.syntax.names import names_in
+from autofix_backward.syntax.names import names_in, own_statements
 
 _SEQUENCE_LAYERS = ("RNN", "GRU", "LSTM")
 _FILLS = frozenset("full ones zeros".split())
@@ -50,7 +51,7 @@ def advances_on_data(evidence: ReuseEvidence) -> bool:
 def follows_the_loop(evidence: ReuseEvidence) -> bool:
     """The new input depends on the loop's variable, as a stream does and fresh noise does not."""
     step = evidence.previous_step
-    if evidence.earlier.framework or not step.is_pass or not isinstance(step.syntax, ast.For):
+    if evidence.earlier.framework or not step.is_pass or not variables(step):
         return True
     given: set[Hashable] = set(variables(step))
     for store in data_stores(evidence):
@@ -77,7 +78,11 @@ def names_read(executions: Iterable[Execution]) -> set[Hashable]:
 
 
 def variables(execution: Execution) -> set[str]:
-    return names_in(execution.syntax.target) if isinstance(execution.syntax, ast.For) else set()
+    """Those of a `for`; or the counters that a `while` tests and advances."""
+    loop = execution.syntax
+    if isinstance(loop, ast.While):
+        return names_in(loop.test) & names_in(*filter(None, map(total_of, own_statements([loop]))))
+    return names_in(loop.target) if isinstance(loop, ast.For) else set()
 
 
 def is_a_layers_state(use: Use) -> bool:
@@ -113,6 +118,7 @@ def is_blank(evidence: ReuseEvidence, start: Store) -> bool:
     """None, a number or a filled tensor: that is how a state begins, and no data set does."""
     if isinstance(start.value, Const) or not any(tensors_in(start.value, start.time)):
         return True
+    start = temporary_for(evidence.history, start) or start
     covers, trace = start.execution.covers, evidence.trace
     ran = [each.syntax for each in trace.executions if covers(each.start)]
     is_written_to = any(isinstance(x.holder, Tensor) and covers(x.time) for x in trace.stores)

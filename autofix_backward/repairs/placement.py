@@ -62,7 +62,10 @@ def _bypassing(point: InsertionPoint, start: ast.stmt) -> set[ast.stmt]:
     flow = flow_in(point.execution.frame)
 
     def following(statement: ast.stmt) -> list[ast.stmt]:
-        return [x for x in flow.successors[statement] if not _passes_it(point, statement, x)]
+        # No place is proof against Ctrl-C, which may come between any two statements.
+        ways = flow.successors[statement]
+        ways = [x for x in ways if x not in flow.interrupted or isinstance(statement, ast.Raise)]
+        return [x for x in ways if not _passes_it(point, statement, x)]
 
     return reachable(following(start), following)
 

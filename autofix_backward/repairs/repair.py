@@ -9,7 +9,7 @@ from typing import NamedTuple
 from autofix_backward.facts.executions import Execution
 from autofix_backward.facts.graph import Backward, Node
 from autofix_backward.project.source import Source
-from autofix_backward.queries.places import Location, locate
+from autofix_backward.queries.places import Location, locate, torch_name
 from autofix_codemods.plans import Cut, Delete, Enclose, Keyword, Plan, Replace, Shape
 
 Plans = list[tuple[Source, Plan]]
@@ -33,7 +33,8 @@ def cut_at(place: Location, shape: Shape) -> tuple[Source, Plan]:
 
 
 def under_no_grad(first: Location, last: Location) -> tuple[Source, Plan]:
-    return first.source, Enclose(first.range, last.range, "torch.no_grad()")
+    torch = torch_name(first.source) or "torch"
+    return first.source, Enclose(first.range, last.range, f"{torch}.no_grad()")
 
 
 def spliced(whole: Location, parts: Mapping[ast.expr, str]) -> str:

@@ -11,8 +11,10 @@ def last_name(node: ast.AST | None) -> str:
 
 
 def callee(node: ast.AST | None) -> str:
-    """The last name of what it calls. Empty if it is no call."""
-    return last_name(node.func) if isinstance(node, ast.Call) else ""
+    """The last name of what it calls, before any `import ... as`. Empty if it is no call."""
+    if not isinstance(node, ast.Call):
+        return ""
+    return getattr(node, "own_name", "") or last_name(node.func)
 
 
 def keyword_value(call: ast.AST, name: str) -> ast.expr | None:

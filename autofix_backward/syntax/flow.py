@@ -38,6 +38,7 @@ class Flow:
     def __init__(self, body: Sequence[ast.stmt], new: tuple[ast.AST, str] | None = None) -> None:
         """With `new`, the statement NEW stands "before" or "after" that one."""
         self._new = new
+        self.interrupted: set[ast.stmt] = set()  # Where `except KeyboardInterrupt` begins.
         self.successors: dict[ast.stmt, list[ast.stmt]] = {EXIT: []}
         self.successors[ENTRY] = self._block(body, [EXIT], _Jumps())
 
@@ -49,6 +50,12 @@ class Flow:
         """All that can run before `end`, back to one of `stops`, which is included."""
         earlier = self.predecessors
         return reachable(earlier[end], lambda x: () if x in stops else earlier[x])
+
+    def in_a_row_with(self, simple: ast.stmt) -> set[ast.stmt]:
+        """What runs next if that statement raises nothing, and has the same handlers."""
+        following, *handlers = self.successors[simple]
+        is_alike = bool(handlers) and self.successors[following][1:] == handlers
+        return {following} if is_alike else set()
 
     @cached_property
     def predecessors(self) -> dict[ast.stmt, list[ast.stmt]]:
@@ -129,6 +136,9 @@ class Flow:
             then = self._block(statement.finalbody, leaving, jumps)
             jumps = jumps._replace(raises_to=then)
         handlers = [x for each in statement.handlers for x in self._block(each.body, then, jumps)]
+        for each in statement.handlers:
+            if getattr(each.type, "id", "") == "KeyboardInterrupt":
+                self.interrupted.add(each.body[0])
         guarded = jumps._replace(raises_to=[*handlers, *jumps.raises_to])
         first = self._block(statement.body, self._block(statement.orelse, then, jumps), guarded)
         return first + handlers

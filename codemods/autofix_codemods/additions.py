@@ -67,7 +67,7 @@ def _cut_variable(plan: CutVariable, quote: str) -> cst.BaseStatement:
     while isinstance(shape, plans.Maybe):
         shape, test = shape.value, f"if {name} is not None"
     if isinstance(shape, plans.TensorOrNumber):
-        shape, test = shape.cut, f"if torch.is_tensor({name})"
+        test, shape = f"if {shape.torch}.is_tensor({name})", shape.cut
     if isinstance(assignment.value, ast.Tuple | ast.List):  # h, c = h.detach(), c.detach()
         codemods = expression_codemods(own, [Cut(own.range(assignment.value), shape)])
         return transformed(own, codemods, own.statement(own.range(assignment))).module.body[0]

@@ -80,6 +80,7 @@ class TensorOrNumber:
     """A value that can be a plain number: it is tested with `torch.is_tensor(x)`."""
 
     cut: One
+    torch: str = "torch"  # Its name in that file.
 
 
 Shape = One | Each | Named | Fields | Entries | Maybe | TensorOrTuple | TensorOrNumber

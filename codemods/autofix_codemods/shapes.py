@@ -88,8 +88,8 @@ def cut_text(value: str, shape: Shape | None, taken: frozenset[str] = frozenset(
         case plans.TensorOrTuple():
             cut = cut_text(value, Each("tuple", One()), taken)
             return f"{cut} if isinstance({value}, tuple) else {value}.detach()"
-        case plans.TensorOrNumber(one):
-            return f"{cut_text(value, one)} if torch.is_tensor({value}) else {value}"
+        case plans.TensorOrNumber(one, torch):
+            return f"{cut_text(value, one)} if {torch}.is_tensor({value}) else {value}"
 
 
 def names_in(node: ast.AST) -> frozenset[str]:

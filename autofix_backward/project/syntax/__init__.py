@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-from autofix_backward.project.syntax import foreign
+from autofix_backward.project.syntax import aliases, foreign
 
 _SPARE_FRAMES = 1000
 _PYTHON_2 = (
@@ -60,6 +60,7 @@ def parse(code: str) -> ast.Module:
         raise ParseError(str(error), None) from None
     if foreign.may_be_foreign(code):
         foreign.replace_foreign(tree, code)
+    aliases.mark_calls(tree, code)
     return tree
 
 

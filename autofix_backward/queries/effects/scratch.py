@@ -6,15 +6,18 @@ import ast
 
 from autofix_backward.facts.containers import Seq
 from autofix_backward.facts.executions import Execution
+from autofix_backward.facts.scopes import Scope
 from autofix_backward.facts.values import Const, Value
 from autofix_backward.queries.lookup import Lookup
 from autofix_backward.queries.places import JUMPS
 from autofix_backward.queries.run import Run
 from autofix_backward.syntax import names
 from autofix_backward.syntax.calls import callee
+from autofix_backward.syntax.flow import uses
 from autofix_backward.syntax.nesting import nesting_of
 
 _COUNTING = frozenset("enumerate len range zip".split())
+_NEVER_SWALLOWING = frozenset("autocast enable_grad nullcontext record_function".split())
 
 
 def sets_the_same_entries(run: Run, write: Execution) -> bool:
@@ -28,6 +31,7 @@ def sets_the_same_entries(run: Run, write: Execution) -> bool:
         indices.append(table.slice)
         table = table.value
     around = {x.syntax for x in write.outwards() if x.frame is write.frame} - {statement}
+    around = {each for each in around if not _is_plain_block(each)}
     loops = [each for each in around if isinstance(each, ast.For)]
     if others or not indices or not isinstance(table, ast.Name) or len(loops) < len(around):
         return False
@@ -35,7 +39,7 @@ def sets_the_same_entries(run: Run, write: Execution) -> bool:
     body = [each for each in names.own_statements(loops) if each not in loops]
     if any(isinstance(x, JUMPS) or counters & names.writes(x) for x in body):
         return False
-    if any(table.id in names.names_read(x) for x in body if x is not statement):
+    if any(table.id == name.id for x in body if x is not statement for name in uses(x)):
         return False
     choosing = [*indices, *(each.iter for each in loops)]
     calls = {callee(x) for each in choosing for x in ast.walk(each) if isinstance(x, ast.Call)}
@@ -46,13 +50,25 @@ def sets_the_same_entries(run: Run, write: Execution) -> bool:
     )
 
 
+def _is_plain_block(statement: ast.AST) -> bool:
+    """A `with` whose body runs to its end, unless the error leaves it too."""
+    return isinstance(statement, ast.With) and all(
+        callee(each.context_expr) in _NEVER_SWALLOWING for each in statement.items
+    )
+
+
 def _is_fixed(run: Run, execution: Execution, name: str) -> bool:
-    """A literal of the module, which is assigned once, and only ever counted or gone through."""
+    """A literal from outside the function, assigned once, and only counted or gone through."""
     lookup, module = Lookup(run), execution.frame.module
     slot = lookup.variable(execution.frame.scope, name, execution.start)
     value = lookup.entry(slot, execution.start)
     mentions = [x for x in ast.walk(module.source.tree) if getattr(x, "id", None) == name]
-    if slot.holder is not module or value is None or sum(map(names.is_target, mentions)) != 1:
+    is_outer = slot.holder is not execution.frame.scope and isinstance(slot.holder, Scope)
+    if not is_outer or any(getattr(x, "arg", None) == name for x in ast.walk(module.source.tree)):
+        return False
+    if len(run.history.stores(*slot)) > 1:
+        return False
+    if value is None or sum(map(names.is_target, mentions)) != 1:
         return False
     parents = nesting_of(module.source.tree).parents
     return _is_literal(value) and (

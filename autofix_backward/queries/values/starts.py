@@ -14,9 +14,11 @@ from autofix_backward.facts.scopes import Function
 from autofix_backward.facts.values import Value
 from autofix_backward.libraries.frameworks import stateful
 from autofix_backward.queries.history import History, Hop
-from autofix_backward.queries.places import total_of
+from autofix_backward.queries.places import flow_in, total_of
 from autofix_backward.queries.reuse import ReuseEvidence
+from autofix_backward.queries.values.expressions import stored_expression
 from autofix_backward.syntax.calls import callee
+from autofix_backward.syntax.names import names_in
 
 
 def methods(holder: Value, key: Hashable, cutting: bool) -> dict[str, Function | None]:
@@ -56,6 +58,23 @@ def first_store(history: History, hop: Hop) -> Store | None:
     starts = [s for s in stores if s.target not in carrying and not total_of(s.execution.syntax)]
     fresh = [s for s in starts if not s.had_graph and not getattr(s.value, "cut_from", None)]
     return fresh[-1] if fresh else next(iter(starts), None)
+
+
+def temporary_for(history: History, store: Store) -> Store | None:
+    """In `t = zeros(3); h = t`, the first store, if nothing else reads `t`."""
+    execution, value = store.execution, stored_expression(store)
+    if not isinstance(value, ast.Name):
+        return None
+    made = history.last_store(execution.frame.scope, value.id, execution.start)
+    computed = stored_expression(made) if made else None
+    if not (made and computed) or value.id in names_in(computed):
+        return None
+    statement, flow = made.execution.syntax, flow_in(execution.frame)
+    if not isinstance(statement, ast.stmt) or not made.execution.is_beside(execution):
+        return None
+    is_next = flow.successors.get(statement, [])[:1] == [execution.syntax]
+    is_single = is_next and flow.reads_after(statement, value.id) == [(execution.syntax, value)]
+    return made if is_single else None
 
 
 def makes_weights(evidence: ReuseEvidence, store: Store) -> bool:

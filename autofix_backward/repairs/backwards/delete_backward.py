@@ -12,7 +12,15 @@ from autofix_backward.facts.graph import Backward, Tensor
 from autofix_backward.queries.effects import blocks, duplicates, gradients
 from autofix_backward.queries.effects.gradients import GradientAccess, value_of
 from autofix_backward.queries.gaps import leaves_within
-from autofix_backward.queries.places import flow_in, has_torch, locate, unused_name, walk
+from autofix_backward.queries.places import (
+    Location,
+    flow_in,
+    is_variable,
+    locate,
+    torch_name,
+    unused_name,
+    walk,
+)
 from autofix_backward.queries.reuse import ReuseEvidence, backward_location
 from autofix_backward.repairs.insertion import InsertionPoint
 from autofix_backward.repairs.repair import (
@@ -24,7 +32,7 @@ from autofix_backward.repairs.repair import (
     unproved,
     with_keyword,
 )
-from autofix_backward.syntax.calls import callee
+from autofix_backward.syntax.calls import arguments, callee
 
 _RETAINS, _CREATES, _CLIP = "retain_graph=True", "create_graph=True", "gradient_clip_val"
 _ONLY_HERE = "make this call only where nothing else differentiates the loss: some runs may need it"
@@ -38,9 +46,16 @@ class Deletion:
     def __init__(self, evidence: ReuseEvidence, needless: Backward, kept: Backward) -> None:
         self._evidence = evidence
         self._run, self._paths, self._lifetimes = evidence.run, evidence.paths, evidence.lifetimes
-        self._source = needless.execution.source
+        self.statement = duplicates.statement_for(needless)
+        self._source = self.statement.source
         self.needless = needless
         self.kept = kept
+
+    @property
+    def place(self) -> Location:
+        if self.statement is self.needless.execution:
+            return backward_location(self.needless)
+        return locate(self.statement, self.statement.expression)
 
     @property
     def is_proved(self) -> bool:
@@ -89,7 +104,7 @@ class Deletion:
     @cached_property
     def _optimizer_calls(self) -> list[Execution]:
         """The author's own steps and zeroings of the optimizer that the framework steps."""
-        history, frame = self._run.history, self.needless.execution.frame
+        history, frame = self._run.history, self.statement.frame
         if not is_automatic(self.kept):
             return []
         steps = history.events(Update, self.kept.time)
@@ -128,7 +143,7 @@ class Deletion:
 
     def _repair(self, extra: str, plans: Plans, owed: Sequence[Obligation]) -> Repair:
         needless, kept, paths = self.needless, self.kept, self._paths
-        removed = [needless.execution, *self._optimizer_calls, *self._left_unused()]
+        removed = [self.statement, *self._optimizer_calls, *self._left_unused()]
         names = sorted({f"`{callee(each.expression)}()`" for each in self._optimizer_calls})
         title = "remove this call" + (f", with its {' and '.join(names)}" if names else "")
         others = [kept, *filter(None, self._others)]
@@ -157,7 +172,7 @@ class Deletion:
                 Obligation(not hooks, "nothing needs what a hook records during this call"),
             ],
             # Without the author's own step, the steps are counted differently.
-            lambda backward, _: backward.site is needless.site or bool(self._optimizer_calls),
+            lambda x, _: duplicates.is_same_call(x, needless) or bool(self._optimizer_calls),
         )
 
     def _keeps_its_weight(self) -> bool:
@@ -170,7 +185,7 @@ class Deletion:
     def _left_unused(self) -> Iterator[Execution]:
         """`optimizer = self.optimizers()`, once its step is gone."""
         frame, removed = (
-            self.needless.execution.frame,
+            self.statement.frame,
             {each.syntax for each in self._optimizer_calls},
         )
         for execution in self._run.trace.executions if removed else ():
@@ -182,13 +197,13 @@ class Deletion:
                             yield execution
 
     def _is_beside(self, access: GradientAccess) -> bool:
-        return access.execution.frame is self.needless.execution.frame
+        return access.execution.frame is self.statement.frame
 
     def as_derivative(self, is_term: bool) -> Iterator[Repair]:
         """For a call that is made only for an input's gradient."""
         reads = [each for each in self._users if isinstance(each.syntax, ast.Attribute)]
         if reads and blocks.stands_alone(self.needless):
-            call = backward_location(self.needless).quoted
+            call = self.place.quoted
             alone = unproved(f"{call} is meant only for that gradient, and not to train")
             meaning = (
                 "the loss trains through the derivative" if is_term else "only the loss trains"
@@ -198,21 +213,19 @@ class Deletion:
 
     def _as_derivative(self, reads: Sequence[GradientAccess], flag: str) -> Iterator[Repair]:
         """`x.grad` becomes the result of `autograd.grad`, which leaves the weights' alone."""
-        needless, call = self.needless, self.needless.site
+        needless, statement, torch = self.needless, self.statement, torch_name(self._source)
         targets = [getattr(each.syntax, "value", each.syntax) for each in reads]
-        if len({ast.unparse(each) for each in targets}) > 1 or not has_torch(self._source):
+        if len({ast.unparse(each) for each in targets}) > 1 or not torch:
             return
         if not all(self._is_beside(each) and not _is_written(each) for each in reads):
             return
-        if not isinstance(call, ast.Call) or call.args or needless.time > self.kept.time:
+        root, value = _written_loss(needless), value_of(self._run, statement, targets[0])
+        if root is None or not isinstance(value, Tensor) or needless.time > self.kept.time:
             return
-        value = value_of(self._run, needless.execution, targets[0])
-        if not isinstance(value, Tensor) or not isinstance(call.func, ast.Attribute):
-            return
-        loss, target = (locate(needless.execution, x) for x in (call.func.value, targets[0]))
+        loss, target = (locate(statement, x) for x in (root, targets[0]))
         name = unused_name(self._source, f"{target.text.rpartition('.')[2]}_grad")
-        derivative = f"({name},) = torch.autograd.grad({loss.text}, {target.text}, {flag})"
-        plans = [InsertionPoint(needless.execution, "before").inserting(derivative)]
+        derivative = f"({name},) = {torch}.autograd.grad({loss.text}, {target.text}, {flag})"
+        plans = [InsertionPoint(statement, "before").inserting(derivative)]
         plans += [replacing(each.place, name) for each in reads]
         lifetimes = self._lifetimes
         earlier = (each for each in lifetimes.backwards if each.time < needless.time)
@@ -270,6 +283,25 @@ class Deletion:
 
     def _is_only_fit(self) -> bool:
         return sum(callee(call) == "fit" for call in self._run.history.callees) == 1
+
+
+def _written_loss(backward: Backward) -> ast.expr | None:
+    """Of `loss.backward()`, `autograd.backward(loss)` or a helper's `differentiate(loss)`."""
+    if backward.is_weighted or len(backward.outputs) != 1:
+        return None
+    call = duplicates.statement_for(backward).expression
+    match backward.site:
+        case ast.Call(ast.Attribute(loss), []):
+            pass
+        case ast.Call(_, [loss]) if is_variable(loss) and not backward.framework:
+            pass
+        case _:
+            return None
+    if call is backward.site:
+        return loss
+    given = arguments(call) if isinstance(call, ast.Call) else []
+    is_passed_on = backward.execution.frame.scope.arguments.keys() == {getattr(loss, "id", "")}
+    return given[0] if is_passed_on and len(given) == 1 else None
 
 
 def _is_written(access: GradientAccess) -> bool:

@@ -11,7 +11,7 @@ from autofix_backward.facts.graph import LAYER, LOSS, Node, Tensor
 from autofix_backward.facts.scopes import Scope
 from autofix_backward.queries.derivatives import is_model
 from autofix_backward.queries.effects import blocks
-from autofix_backward.queries.places import has_torch, locate, unused_name, walk
+from autofix_backward.queries.places import locate, torch_name, unused_name, walk
 from autofix_backward.queries.reuse import ReuseEvidence, entries
 from autofix_backward.repairs import weights
 from autofix_backward.repairs.backwards import together
@@ -47,7 +47,7 @@ def repairs(evidence: ReuseEvidence, loop: Execution) -> Iterator[Repair]:
     reads = [x for x in walk([loop.syntax]) if isinstance(x, ast.Name) and x.id in names]
     if not names or any(not isinstance(each.ctx, ast.Load) for each in reads):
         return
-    if any(each.framework for each in evidence.backwards) or (names[1:] and not has_torch(source)):
+    if any(each.framework for each in evidence.backwards) or (names[1:] and not torch_name(source)):
         return  # A framework wants to make every backward call itself.
     copies = {name: unused_name(source, f"detached_{name}") for name in names}
     above = InsertionPoint(loop, "before")
@@ -56,7 +56,7 @@ def repairs(evidence: ReuseEvidence, loop: Execution) -> Iterator[Repair]:
     gradients = ", ".join(f"{copy}.grad" for copy in copies.values())
     call = f"{names[0]}.backward({gradients})"
     if names[1:]:
-        call = f"torch.autograd.backward([{', '.join(names)}], [{gradients}])"
+        call = f"{torch_name(source)}.autograd.backward([{', '.join(names)}], [{gradients}])"
     plans.append(InsertionPoint(loop, "after").inserting(call))
     shown = listing(names)
     needed = [each.execution for each in evidence.backwards]

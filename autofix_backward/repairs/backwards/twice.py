@@ -68,7 +68,7 @@ def best_deletion(evidence: ReuseEvidence) -> Deletion:
     second = Deletion(evidence, later, earlier)
     if _is_wrapped(earlier) != _is_wrapped(later):
         return second if _is_wrapped(earlier) else first
-    is_in_helper = later.execution.frame.depth > earlier.execution.frame.depth
+    is_in_helper = second.statement.frame.depth > first.statement.frame.depth
     options = [first, second] if is_in_helper else [second, first]
     options.sort(key=lambda each: each.is_needed)
     return next((each for each in options if each.is_proved), options[0])

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from autofix_backward.facts.containers import Container, Seq, tensors_in
 from autofix_backward.facts.graph import Tensor
 from autofix_backward.facts.values import Value
-from autofix_backward.queries.history import AccessPath, History, Hop, Slot
+from autofix_backward.queries.history import AccessPath, History, Hop, Slot, scopes
 from autofix_backward.queries.places import Location
 from autofix_backward.repairs.cuts.detach import DETACH, LEAF, shape_of
 from autofix_backward.repairs.holders import unshadowed
@@ -33,7 +33,7 @@ def by_statement(history: History, point: InsertionPoint, hops: Iterable[Hop]) -
         declared: Plans = []
         for holder, key in carriers:
             name = history.name(point.execution.frame, point.time, holder, key)
-            if name is None and (declaration := _as_global(history, point, Slot(holder, key))):
+            if name is None and (declaration := _declared(history, point, Slot(holder, key))):
                 name, declared = AccessPath(str(key)), [*declared, *declaration]
             value = history.held(holder, point.time).get(key)
             shape = shape_of(history, value, point.time, cut) if value else None
@@ -66,11 +66,11 @@ def _targets(
     return [(f"{name}[{key!r}]", part) for key, part in shapes.items() if part]
 
 
-def _as_global(history: History, point: InsertionPoint, slot: Slot) -> Plans:
-    """Lets the function assign a tensor of its module, which so far it only writes into."""
+def _declared(history: History, point: InsertionPoint, slot: Slot) -> Plans:
+    """Lets the function assign a tensor from outside it, which so far it only writes into."""
     frame, name = point.execution.frame, str(slot.key)
     function = frame.function.syntax if frame.function else None
-    if not isinstance(function, ast.FunctionDef) or slot.holder is not frame.module:
+    if not isinstance(function, ast.FunctionDef) or slot.holder not in {*scopes(frame.scope)}:
         return []
     value = history.held(slot.holder, point.time).get(name)
     is_local = name in parameters(function) or any(name in writes(x) for x in function.body)
@@ -87,7 +87,8 @@ def _as_global(history: History, point: InsertionPoint, slot: Slot) -> Plans:
         return []
     source = point.execution.source
     top = Anchor(Location(source, function.body[0]).range, "before")
-    return [(source, Insert(top, f"global {name}"))]
+    keyword = "global" if slot.holder is frame.module else "nonlocal"
+    return [(source, Insert(top, f"{keyword} {name}"))]
 
 
 def in_one_loop(plans: Plans) -> Plans:

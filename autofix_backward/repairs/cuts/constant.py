@@ -10,7 +10,7 @@ from autofix_backward.facts.containers import Seq, tensors_in
 from autofix_backward.facts.events import Store, Update
 from autofix_backward.facts.executions import Execution
 from autofix_backward.facts.graph import LOSS, Backward, Node
-from autofix_backward.queries.places import frames, has_torch, locate, place_of
+from autofix_backward.queries.places import frames, locate, place_of, torch_name
 from autofix_backward.queries.reuse import ReuseEvidence, above
 from autofix_backward.repairs import insertion, weights
 from autofix_backward.repairs.cuts import detach
@@ -118,7 +118,7 @@ def _without_grad(evidence: ReuseEvidence, stores: list[Store]) -> Plans:
     for node in evidence.behind:
         statements = (each for each in node.execution.outwards() if each in storing)
         around = [each for each in statements if not any(map(each.covers, busy))]
-        if not around or not has_torch(around[-1].source):
+        if not around or not torch_name(around[-1].source):
             return []
         chosen[around[-1].syntax] = around[-1]
     if any(_asks_for_the_mode(evidence, execution) for execution in chosen.values()):

@@ -13,7 +13,7 @@ from autofix_backward.facts.graph import LAYER, Distribution, Tensor, Unknown
 from autofix_backward.facts.values import Const, Count, Value, is_none
 from autofix_backward.project.source import Source
 from autofix_backward.queries.gaps import statements_run
-from autofix_backward.queries.places import Location, has_torch
+from autofix_backward.queries.places import Location, torch_name
 from autofix_backward.queries.run import Run
 from autofix_backward.queries.values.contents import Content, Contents
 from autofix_backward.queries.values.kinds import Kinds
@@ -216,8 +216,8 @@ def _wider(shape: Shape, source: Source) -> Iterator[Shape]:
     yield shape
     inner = shape.value if isinstance(shape, Maybe) else shape
     yield Maybe(inner)
-    if isinstance(inner, One) and has_torch(source):
-        yield TensorOrNumber(inner)
+    if isinstance(inner, One) and (torch := torch_name(source)):
+        yield TensorOrNumber(inner, torch)
     if inner in (One(), Each("tuple", One())):
         yield TensorOrTuple()
         yield Maybe(TensorOrTuple())

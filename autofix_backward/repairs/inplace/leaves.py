@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from autofix_backward.facts.events import Write
 from autofix_backward.facts.graph import Leaf
 from autofix_backward.queries.inplace import leaves, writers
-from autofix_backward.queries.places import Location, has_torch, is_true, locate
+from autofix_backward.queries.places import Location, is_true, locate, torch_name
 from autofix_backward.queries.run import Run
 from autofix_backward.repairs.repair import Obligation, Repair, under_no_grad, with_keyword
 from autofix_backward.syntax.calls import keyword_value
@@ -24,7 +24,7 @@ def without_grad(row: Sequence[Write]) -> Iterator[Repair]:
     if any(hasattr(x.execution.syntax, "body") or _keeps_result(x) for x in row):
         return
     plans = [under_no_grad(first, last)]
-    if not has_torch(first.source):
+    if not torch_name(first.source):
         imports = (x for x in first.source.tree.body if "torch" in _imported_from(x))
         if (anchor := next(imports, None)) is None:
             return

@@ -12,7 +12,7 @@ from autofix_backward.facts.graph import ASKS, Computation, Tensor
 from autofix_backward.facts.values import Value
 from autofix_backward.project.source import Source
 from autofix_backward.queries.cut.trail import TO_NUMBER, WRAPPING, Trail, maker
-from autofix_backward.queries.places import Location, has_torch, is_same, locate
+from autofix_backward.queries.places import Location, is_same, locate, torch_name
 from autofix_backward.repairs.repair import Plans, deleting, replacing, spliced
 from autofix_backward.syntax.calls import callee, keyword_value
 from autofix_backward.syntax.nesting import nesting_of
@@ -78,21 +78,22 @@ class _Rewriting:
 
     def _stacked(self, node: ast.expr, like: str = "") -> str:
         """In a list that is written out, each row is stacked, and each number made a tensor."""
+        torch = torch_name(self._source)
         if not isinstance(node, _ROW):
-            return f"torch.stack({self._text(node)})"
+            return f"{torch}.stack({self._text(node)})"
         like = like or next(self._primary(x) for x in _entries(node) if not _is_number(x))
 
         def entry(each: ast.expr) -> str:
             if isinstance(each, _ROW):
                 return self._stacked(each, like)
             return (
-                f"torch.full_like({like}, {self._text(each)})"
+                f"{torch}.full_like({like}, {self._text(each)})"
                 if _is_number(each)
                 else self._text(each)
             )
 
         entries = {each: entry(each) for each in node.elts}
-        return f"torch.stack({spliced(Location(self._source, node), entries)})"
+        return f"{torch}.stack({spliced(Location(self._source, node), entries)})"
 
 
 def _entries(node: ast.expr) -> list[ast.expr]:
@@ -170,7 +171,7 @@ def _unwrapped(
     listed = step.listed
     if listed is None:
         return _Edit(call.args[0], False, suffix)
-    if not isinstance(listed, Seq) or not has_torch(source):
+    if not isinstance(listed, Seq) or not torch_name(source):
         raise Declined("the entries cannot be stacked")
     live = [each for each, _ in step.lost]
     for each in _values(listed, call.args[0], step.time):

@@ -15,9 +15,9 @@ from autofix_backward.queries.cut.trail import FLAT, maker
 from autofix_backward.queries.places import (
     Location,
     body_of,
-    has_torch,
     locate,
     place_of,
+    torch_name,
 )
 from autofix_backward.queries.run import Run
 from autofix_backward.repairs.insertion import before_use
@@ -41,7 +41,7 @@ def repairs(found: Severed, switch: ModeSwitch, paths: Sequence[Run]) -> Iterato
         frame.function
         and max(ends) < first.time
         and execution.syntax in body[:-1]
-        and has_torch(source)
+        and torch_name(source)
     ):
         _, *rest = dropwhile(lambda each: each is not execution.syntax, body)
         enclosing = under_no_grad(Location(source, rest[0]), Location(source, rest[-1]))
@@ -59,11 +59,11 @@ def repairs(found: Severed, switch: ModeSwitch, paths: Sequence[Run]) -> Iterato
             ],
         )
     for point in islice(before_use(first.execution, switch.time, into_loops=True), 1):
-        if has_torch(point.execution.source):
+        if torch := torch_name(point.execution.source):
             yield Repair(
                 "turn gradients on again before the training",
                 "the forward builds its graph",
-                [point.inserting("torch.set_grad_enabled(True)")],
+                [point.inserting(f"{torch}.set_grad_enabled(True)")],
                 [_unneeded(found, point.time)],
             )
 

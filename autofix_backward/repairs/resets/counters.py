@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from autofix_backward.facts.containers import Container, Seq, holds_graph
-from autofix_backward.facts.events import Store
+from autofix_backward.facts.events import Load, Store
 from autofix_backward.facts.executions import Execution
 from autofix_backward.facts.values import Const
 from autofix_backward.queries.places import locate, total_of
@@ -16,6 +16,7 @@ from autofix_backward.repairs.insertion import InsertionPoint, is_conditional
 from autofix_backward.repairs.repair import Draft, Plans, unproved
 from autofix_backward.syntax.calls import callee
 from autofix_backward.syntax.flow import header
+from autofix_backward.syntax.nesting import nesting_of
 
 _JOINS = frozenset("cat concat concatenate extend hstack vstack".split())
 
@@ -40,7 +41,7 @@ def beside(evidence: ReuseEvidence, terms: Sequence[Execution]) -> Counters:
         added = [each for each in recent if each.holder is items]
         return is_kept and (len(added) >= least or any(map(_joins, added)))
 
-    values = (x.value for x in evidence.trace.loads if x.execution in making)
+    values = (x.value for x in evidence.trace.loads if x.execution in making and not _appends(x))
     lists = [x for x in dict.fromkeys(values) if isinstance(x, Seq) and not holds_graph(x)]
     read = {key for execution in making for key in _keys_read(execution)}
     stale = list(filter(is_stale, lists))
@@ -53,6 +54,12 @@ def beside(evidence: ReuseEvidence, terms: Sequence[Execution]) -> Counters:
             if not any(each.had_graph for each in stores):
                 counts.append(stores[0])
     return Counters(making, stale, counts)
+
+
+def _appends(load: Load) -> bool:
+    """A log that is only written to meanwhile gives the loss nothing."""
+    around = nesting_of(load.execution.source.tree).parents.get(load.expression)
+    return getattr(around, "attr", "") in ("append", "extend")
 
 
 def _joins(store: Store) -> bool:

@@ -24,7 +24,12 @@ from autofix_backward.queries.history import AccessPath, History, Hop
 from autofix_backward.queries.places import Location, flow_in, frames, locate, total_of
 from autofix_backward.queries.reuse import ReuseEvidence
 from autofix_backward.queries.values.expressions import stored_expression
-from autofix_backward.queries.values.starts import first_store, makes_weights, methods
+from autofix_backward.queries.values.starts import (
+    first_store,
+    makes_weights,
+    methods,
+    temporary_for,
+)
 from autofix_backward.repairs.holders import unshadowed
 from autofix_backward.repairs.insertion import InsertionPoint
 from autofix_backward.repairs.repair import Draft, Obligation, Plans, spliced
@@ -138,6 +143,9 @@ def _again(
         yield point.repeating(own), is_the_same(locate(own), _has_same_names(point, own.syntax))
         if own is store.execution:
             return
+    temporary = temporary_for(history, store)
+    if temporary and not makes_weights(evidence, temporary):
+        value = stored_expression(temporary)
     if name and value and (text := _translated(history, point, store, value)):
         name = unshadowed(point, name)
         insert = point.inserting(f"{name.text} = {text}", name.each)

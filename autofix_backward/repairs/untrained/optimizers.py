@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from autofix_backward.facts.executions import Execution
 from autofix_backward.facts.graph import Tensor
 from autofix_backward.libraries.torch.module_tree import is_module
-from autofix_backward.queries.places import frames, has_torch, locate
+from autofix_backward.queries.places import frames, locate, torch_name
 from autofix_backward.queries.untrained.optimizers import Replacement
 from autofix_backward.queries.untrained.strays import Strays
 from autofix_backward.repairs.insertion import InsertionPoint
@@ -40,7 +40,7 @@ def _in_place(found: Replacement) -> Iterator[Repair]:
     if (
         type(found.old) is not Tensor
         or not isinstance(statement, ast.Assign)
-        or not has_torch(store.execution.source)
+        or not torch_name(store.execution.source)
     ):
         return
     if statement.targets != [store.target]:
@@ -48,7 +48,8 @@ def _in_place(found: Replacement) -> Iterator[Repair]:
     target = locate(store.execution, store.target)
     value = locate(store.execution, _numbers(statement.value))
     anchor = InsertionPoint(store.execution, "before").anchor
-    copy = Insert(anchor, f"{target.text}.copy_({value.text})", context="torch.no_grad()")
+    no_grad = f"{torch_name(target.source)}.no_grad()"
+    copy = Insert(anchor, f"{target.text}.copy_({value.text})", context=no_grad)
     yield Repair(
         f"write the new value into {target.quoted} with `copy_`",
         "the optimizer goes on training that tensor",

@@ -13,7 +13,7 @@ from autofix_backward.facts.values import Value
 from autofix_backward.libraries.torch.module_tree import is_module
 from autofix_backward.libraries.torch.modules import has_method
 from autofix_backward.project.source import Source
-from autofix_backward.queries.places import Location, has_torch, locate
+from autofix_backward.queries.places import Location, locate, torch_name
 from autofix_backward.repairs.repair import Repair, replacing, spliced, unproved
 from autofix_backward.syntax.calls import callee
 
@@ -22,9 +22,10 @@ _LEARNS = "the optimizer gets those weights, and they are saved and moved with t
 
 
 def _package(source: Source) -> str | None:
-    if re.search(r"^(import torch\.nn as nn|from torch import .*\bnn\b)", source.code, re.M):
-        return "nn"
-    return "torch.nn" if has_torch(source) else None
+    imports = r"^(?:import torch\.nn(?= as)|from torch import .*\bnn\b)(?: as (\w+))?"
+    if found := re.search(imports, source.code, re.M):
+        return found[1] or "nn"
+    return f"{torch}.nn" if (torch := torch_name(source)) else None
 
 
 def repairs(store: Store) -> Iterator[Repair]:

@@ -23,12 +23,13 @@ def _same_loss(evidence: ReuseEvidence) -> Description:
     other = kept.framework or "another call"
     does = f"{other} calls backward on it too" if is_automatic(kept) else "differentiates it too"
     label = "differentiates the loss"
+    place = deletion.place
     story = [
-        Step(backward_location(needless).span, label),
+        Step(place.span, label),
         Step(backward_location(kept).span, does),
     ]
     return Description(
-        backward_location(needless),
+        place,
         f"this loss is differentiated twice: here, and by {other}",
         label,
         story if needless is evidence.earlier else story[::-1],

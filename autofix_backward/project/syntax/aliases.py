@@ -1,0 +1,40 @@
+"""Notes what a function is called in its library, where an import gives it another name."""
+
+from __future__ import annotations
+
+import ast
+
+_LIBRARIES = ("numpy", "random", "torch")
+
+
+def mark_calls(tree: ast.Module, code: str) -> None:
+    """After `from torch import randperm as order`, `order(n)` has the `own_name` "randperm"."""
+    own_names = {
+        each.asname: each.name
+        for statement in tree.body
+        if isinstance(statement, ast.ImportFrom) and not statement.level
+        if (statement.module or "").partition(".")[0] in _LIBRARIES
+        for each in statement.names
+        if each.asname and f"{each.asname}(" in code
+    }
+    if not own_names:
+        return
+    nodes = list(ast.walk(tree))
+    taken = set(map(_bound_by, nodes))
+    for node in nodes:
+        match node:
+            case ast.Call(ast.Name(name)) if name in own_names and name not in taken:
+                vars(node)["own_name"] = own_names[name]
+
+
+def is_bound(tree: ast.Module, name: str) -> bool:
+    """In any scope, by something other than an import."""
+    return name in map(_bound_by, ast.walk(tree))
+
+
+def _bound_by(node: ast.AST) -> str | None:
+    if isinstance(node, ast.Name):
+        return None if isinstance(node.ctx, ast.Load) else node.id
+    if isinstance(node, ast.alias | ast.keyword):
+        return None
+    return getattr(node, "arg", None) or getattr(node, "name", None)
