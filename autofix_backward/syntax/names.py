@@ -9,6 +9,7 @@ from functools import lru_cache
 from autofix_backward.syntax.flow import defines, header, uses
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+Assignment = ast.Assign | ast.AnnAssign
 _DEFINITIONS = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
 
@@ -40,6 +41,14 @@ def is_target(node: ast.AST) -> bool:
 
 def is_read(node: ast.AST) -> bool:
     return isinstance(getattr(node, "ctx", None), ast.Load)
+
+
+def assignment(statement: ast.AST) -> tuple[ast.expr, ast.expr] | None:
+    """Its only target and its value, with or without an annotation."""
+    match statement:
+        case ast.Assign([target], value) | ast.AnnAssign(target, _, ast.expr() as value):
+            return target, value
+    return None
 
 
 def writes(statement: ast.AST) -> set[str]:
@@ -82,6 +91,7 @@ def changed_in_place(statement: ast.AST) -> set[str]:
             case (
                 ast.Expr(ast.Call(ast.Attribute(ast.Name(name))))
                 | ast.Assign([ast.Subscript(ast.Name(name))])
+                | ast.AnnAssign(ast.Subscript(ast.Name(name)))
                 | ast.AugAssign(ast.Name(name) | ast.Subscript(ast.Name(name)))
             ):
                 found.add(name)

@@ -86,13 +86,14 @@ def test_a_forward_that_advances_its_state_starts_from_the_same_state_again():
     )
 
 
-def test_a_fresh_result_for_the_same_input_is_used():
+@pytest.mark.parametrize("annotation", ["", ": torch.Tensor"])
+def test_a_fresh_result_for_the_same_input_is_used(annotation):
     STEPS.repairs(
-        """
+        f"""
           for x, y in batches:
               out = model(x)
               step(mse_loss(out, y))
-              again = model(x)
+              again{annotation} = model(x)
         -     step(out.abs().mean())  # AB003
         +     step(again.abs().mean())
         """,

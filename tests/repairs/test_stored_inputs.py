@@ -36,6 +36,11 @@ def test_the_inputs_are_stored_and_encoded_as_they_are_replayed():
     MEMORY.repairs(REPLAY, meant=meant, safe=True)
 
 
+def test_the_variable_may_have_an_annotation():
+    meant = {"= trunk(x)": "= x", "left(torch.cat(states))": "left(trunk(torch.cat(states)))"}
+    MEMORY.repairs(REPLAY.replace("state =", "state: torch.Tensor ="), meant=meant, safe=True)
+
+
 def test_a_result_may_pass_through_a_temporary_on_its_way_into_the_memory():
     program = REPLAY.replace("state = trunk(x)", "result = trunk(x)\n-     state = result")
     program = program.replace("state = x", "result = x\n+     state = result")

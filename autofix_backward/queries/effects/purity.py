@@ -35,7 +35,8 @@ def _names(text: str) -> frozenset[str]:
 _BUILTINS = _names(
     """
     abs all any bool callable dict divmod enumerate float getattr hasattr int isinstance len list
-    max min pow range reversed round set slice sorted str sum super tuple type zip functools.partial
+    max min pow range reversed round set slice sorted str sum super tuple type zip
+    contextlib.nullcontext functools.partial functools.wraps
     """
 )
 _PACKAGES = ("math.", "einops.", "torch.distributions.", "torch.nn.utils.rnn.", "torch.linalg.")
@@ -61,6 +62,12 @@ REPLACING_WEIGHTS = _names("load_state_dict reset_parameters")
 _GENERATORS = ("random.", "numpy.random.")
 _FLUSHES = ("sys.stdout.flush", "sys.stderr.flush")  # A second one changes no output.
 READING_ENVIRONMENT = ("os.getenv", "os.environ.get")
+_WATCHING = _names(
+    """
+    contextlib.nullcontext float int len logging.debug logging.info max min print round str
+    time.monotonic time.perf_counter time.process_time time.time torch.cuda.synchronize
+    """
+)
 _WALKS = ("parameters", "buffers")
 
 
@@ -125,6 +132,11 @@ def of_value(callee: Value | None, call: ast.Call) -> CallEffect:
     # A constant is an optional layer that is None, on the branch that it rules out.
     computes = is_layer(callee) or isinstance(callee, Const | GradMode)
     return CallEffect.COMPUTES if computes else CallEffect.UNREAD
+
+
+def only_watches(name: str) -> bool:
+    """It has no bearing on what is computed after it."""
+    return name in _WATCHING or name in _FLUSHES
 
 
 def may_set_environment(tree: ast.AST) -> bool:

@@ -12,7 +12,7 @@ from autofix_backward.queries.places import walk
 from autofix_backward.queries.run import Run
 from autofix_backward.syntax.calls import callee, last_name
 from autofix_backward.syntax.flow import comprehension_variables
-from autofix_backward.syntax.names import is_read
+from autofix_backward.syntax.names import assignment, is_read
 
 _ONLY_READ = frozenset(
     """
@@ -89,9 +89,9 @@ class Setters:
     def _is_new_list(self, receiver: ast.expr, call: ast.Call) -> bool:
         """`states = []`, in the function that fills it."""
         return any(
-            isinstance(each, ast.Assign)
-            and isinstance(each.value, ast.List)
-            and ast.unparse(each.targets[0]) == getattr(receiver, "id", "")
+            (parts := assignment(each))
+            and isinstance(parts[1], ast.List)
+            and ast.unparse(parts[0]) == getattr(receiver, "id", "")
             for function in self._read
             if call in ast.walk(function)
             for each in ast.walk(function)

@@ -167,16 +167,15 @@ def same_statements(
     lookup: Lookup, old: Store, new: Store
 ) -> list[tuple[Execution, Execution]] | None:
     """The pairs of assignments that made the two values, if they are the same computation."""
-    first, second = old.execution.syntax, new.execution.syntax
-    if not (isinstance(first, ast.Assign) and isinstance(second, ast.Assign)):
+    before, after = names.assignment(old.execution.syntax), names.assignment(new.execution.syntax)
+    if not (before and after) or old.execution.frame is not new.execution.frame:
         return None
-    if old.execution.frame is not new.execution.frame:
-        return None
-    if _position(first, old) != _position(second, new) or _form(first.value) != _form(second.value):
+    first, second = before[1], after[1]
+    if _position(before[0], old) != _position(after[0], new) or _form(first) != _form(second):
         return None
     pairs, scope = [(old.execution, new.execution)], old.execution.frame.scope
     last_store = lookup.run.history.last_store
-    for one, other in zip(names.reads(first.value), names.reads(second.value), strict=True):
+    for one, other in zip(names.reads(first), names.reads(second), strict=True):
         then = last_store(*lookup.variable(scope, one.id, old.time), old.execution.start)
         now = last_store(*lookup.variable(scope, other.id, new.time), new.execution.start)
         if one.id == other.id and then is now:
@@ -188,8 +187,8 @@ def same_statements(
     return pairs
 
 
-def _position(statement: ast.Assign, store: Store) -> int:
-    parts = list(ast.walk(statement.targets[0]))
+def _position(target: ast.expr, store: Store) -> int:
+    parts = list(ast.walk(target))
     return parts.index(store.target) if store.target in parts else -1
 
 

@@ -41,6 +41,11 @@ class Copy:
         slice_, frame = self._slice, self._slice.point.execution.frame
         if slice_.is_at_home or not frame.function or frame.function is slice_.home.function:
             return
+        local = slice_.written - {*(frame.scope.outer or ())}
+        for load in (hop.load for hop in slice_.hops if hop.load.time > slice_.point.time):
+            if load.key in local and load.holder is slice_.home.scope:
+                if frame.scope not in scopes(load.execution.frame.scope):
+                    raise Refused  # A wrapper's variable is not the one that its callee reads.
         above = slice_.flow.after(ENTRY, {NEW})
         mentioned = {name.id for each in above for name in uses(each)}
         assigned = {name for each in slice_.flow.successors for name in defines(each)}
@@ -133,8 +138,8 @@ class Copy:
             return None
         if hasattr(anchor, "body") or names.bound_inside(anchor):
             return None
-        match only.syntax:
-            case ast.Assign([ast.Name()], value):
+        match names.assignment(only.syntax):
+            case ast.Name(), value:
                 text = Location(self._source, value).text
                 return text if len(text) <= _LONGEST_INLINE else None
         return None

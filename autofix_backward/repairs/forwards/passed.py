@@ -64,7 +64,9 @@ class PassedSlice(Slice):
             setting = flow.setting(name)
             if not flow.before(call, setting) & {ENTRY, *setting} <= set(self.statements):
                 raise Refused
-        if any(not isinstance(x.syntax, ast.Assign) or self.contexts(x) for x in self.executions):
+        if any(
+            not isinstance(x.syntax, names.Assignment) or self.contexts(x) for x in self.executions
+        ):
             raise Refused
         repetition = Repetition(self)
         if repetition.kept or repetition.restored:

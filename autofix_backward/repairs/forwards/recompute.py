@@ -7,7 +7,6 @@ compute the same at the new place, `readers.py` that no other read gets another 
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import product
@@ -132,7 +131,9 @@ def _uses_as_data(evidence: ReuseEvidence, uses: Sequence[Use], since: int) -> I
     started = evidence.history.started(since + 1, first.execution.start)
     earlier = [each for each in started if each.parent is first.execution.parent]
     for execution in reversed(earlier):
-        if isinstance(execution.syntax, ast.Assign) and needed & names.writes(execution.syntax):
+        if isinstance(execution.syntax, names.Assignment) and needed & names.writes(
+            execution.syntax
+        ):
             needed |= names.names_read(execution.syntax)
             for use in uses:
                 for load in evidence.history.loads(use.tensor):

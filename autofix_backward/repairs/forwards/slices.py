@@ -11,6 +11,7 @@ from autofix_backward.facts.events import Event, Store, Update
 from autofix_backward.facts.executions import Execution, Frame
 from autofix_backward.facts.graph import LAYER, Backward, Node, Tensor
 from autofix_backward.facts.values import Value
+from autofix_backward.queries.effects.contexts import only_watches
 from autofix_backward.queries.history import Slot
 from autofix_backward.queries.places import body_of, frames, total_of
 from autofix_backward.queries.reuse import ReuseEvidence, Use, entries
@@ -92,7 +93,7 @@ class Slice:
             for store in self.evidence.trace.stores
             if self.covers(store.time)
             and isinstance(store.target, ast.Attribute)
-            and isinstance(store.execution.syntax, ast.Assign | ast.AnnAssign)
+            and isinstance(store.execution.syntax, names.Assignment)
             and isinstance(store.value, Tensor)
             and store.node in self.stale
         ]
@@ -133,7 +134,7 @@ class Slice:
         for execution in self.executions:
             syntax = execution.syntax
             built = names.changed_in_place(syntax)
-            if not isinstance(syntax, ast.Assign) or total_of(syntax):
+            if not isinstance(syntax, names.Assignment) or total_of(syntax):
                 built |= names.writes(syntax)
             for name in sorted(names.names_read(syntax) - defined):
                 slot = self.lookup.variable(self.home.scope, name, execution.start)
@@ -224,11 +225,18 @@ class Slice:
         return found - {NEW, *stops}
 
     def contexts(self, execution: Execution) -> list[Execution]:
-        """The `with` statements around it that the new place lacks, outermost first."""
+        """The `with` statements around it that the new place lacks and needs, outermost first."""
         anchor = self.point.execution
         around = {each.syntax for each in anchor.outwards()} - {anchor.syntax}
         own = [x for x in execution.outwards() if x.frame is self.home and x.syntax not in around]
-        return [each for each in reversed(own) if isinstance(each.syntax, ast.With)]
+        found = (each for each in reversed(own) if isinstance(each.syntax, ast.With))
+        return [each for each in found if not self._stays_behind(each)]
+
+    def _stays_behind(self, context: Execution) -> bool:
+        """A timer around a whole step is no part of the forward. One around only that is."""
+        inside = names.own_statements([context.syntax])
+        holds_more = any(not (x in self.statements or isinstance(x, ast.With)) for x in inside)
+        return holds_more and only_watches(self.lookup, context)
 
 
 def is_equal(first: Value | None, second: Value | None) -> bool:

@@ -29,7 +29,7 @@ from autofix_codemods.plans import Plan
 
 _PASSING = frozenset("choice choices enumerate len list sample tuple zip".split())
 _JOINING = ("cat", "stack")
-_BINDING = ast.Assign | ast.Return | ast.For | ast.comprehension
+_BINDING = names.Assignment | ast.Return | ast.For | ast.comprehension
 
 
 def repairs(evidence: ReuseEvidence) -> Iterator[Repair]:
@@ -145,8 +145,8 @@ class _StoredInputs:
         parents = nesting_of(self._source.tree).parents
         plans: Plans = []
         for statement in self._body:
-            match statement:
-                case ast.Assign([ast.Name(target)], ast.Name(source)):
+            match names.assignment(statement):
+                case ast.Name(target), ast.Name(source):
                     if self._variables >= {target, source}:
                         continue
             value = getattr(statement, "value", None)
@@ -273,8 +273,8 @@ class _StoredInputs:
 
 
 def _call_of(execution: Execution) -> ast.Call:
-    match execution.syntax:
-        case ast.Assign([ast.Name()], ast.Call(_, given, []) as call):
+    match names.assignment(execution.syntax):
+        case ast.Name(), ast.Call(_, given, []) as call:
             if not any(isinstance(each, ast.Starred) for each in given):
                 return call
     raise Refused

@@ -1,0 +1,188 @@
+"""A forward among timers, decorators and progress bars, which may or may not be a part of it."""
+
+import textwrap
+
+import pytest
+
+from tests.harness import checked
+from tests.settings import MODEL
+
+STEPS = MODEL.plus(
+    """
+    import contextlib, functools, time
+
+    spent = []
+
+    def step(loss):
+        opt.zero_grad()
+        loss.backward()
+        opt.step()
+
+    """
+)
+TWO_BLOCKS = """
+  for x, y in batches:
+      with around():
+          out = model(x)
+          step(mse_loss(out, y))
++     out = model(x)
+      step(out.abs().mean())  # AB003
+"""
+FRESH = {"out.abs()": "model(x).abs()"}
+
+
+def _generator(enter, leave="pass"):
+    return f"@contextlib.contextmanager\ndef around():\n    {enter}\n    yield\n    {leave}\n"
+
+
+def _class(enter, leave):
+    return (
+        f"class around:\n    def __enter__(self):\n        {enter}\n"
+        f"    def __exit__(self, *error):\n        {leave}\n"
+    )
+
+
+def _first_fix(setting, program):
+    text = "".join(f"{line[2:]}\n" for line in program.splitlines() if line[:1] != "+")
+    with checked({"train.py": setting.set_up + text}) as repairs:
+        (finding,) = repairs.findings
+    return next(iter(finding.fixes), None)
+
+
+@pytest.mark.parametrize(
+    "context",
+    [
+        "around = contextlib.nullcontext\n",
+        _generator("start = time.time()", "spent.append(time.time() - start)"),
+        _class("self.start = time.time()", "print(time.time() >= self.start)"),
+    ],
+)
+def test_a_context_that_only_watches_a_step_is_not_repeated(context):
+    STEPS.plus(context).repairs(TWO_BLOCKS, meant=FRESH, safe=True)
+
+
+@pytest.mark.parametrize(
+    "context",
+    [
+        _generator("torch.manual_seed(0)"),
+        _generator("model.eval()", "model.train()"),
+        _generator("model[0].requires_grad_(False)", "model[0].requires_grad_(True)"),
+        _generator("model[0].bias.requires_grad = False", "model[0].bias.requires_grad = True"),
+        _generator("model[1].training = False", "model[1].training = True"),
+        _generator("torch.backends.mkldnn.enabled = False", "torch.backends.mkldnn.enabled = True"),
+        _generator("hook = model.register_forward_hook(lambda *x: 2 * x[2])", "hook.remove()"),
+        _generator("if len(spent) > 9: torch.manual_seed(0)"),
+        _generator("with torch.autocast('cpu'):").replace("yield", "    yield"),
+        "half = torch.autocast('cpu')\ndef around():\n    return half\n",
+        "def around():\n    return torch.autocast('cpu')\n",
+        "around = functools.partial(torch.autocast, 'cpu')\n",
+        _class("torch.set_default_dtype(torch.half)", "torch.set_default_dtype(torch.float)"),
+        _class("pass", "return True"),
+    ],
+)
+def test_a_context_that_may_bear_on_the_forward_is_never_just_left_out(context):
+    fix = _first_fix(STEPS.plus(context), TWO_BLOCKS)
+    assert not (fix and fix.safe) or any("with around()" in each.text for each in fix.edits)
+
+
+@pytest.mark.parametrize(
+    ("enter", "leave", "forward"),
+    [
+        ("spent.append(1)", "pass", "model(x) * len(spent)"),
+        ("mode['scale'] = 2", "mode['scale'] = 1", "model(x) * mode['scale']"),
+    ],
+)
+def test_what_a_context_sets_counts_where_the_forward_reads_it(enter, leave, forward):
+    helper = f"mode = {{}}\ndef run(x):\n    return {forward}\n"
+    program = TWO_BLOCKS.replace("model(x)", "run(x)")
+    program = program.replace("+     out", "      with around():\n          pass\n+     out")
+    fix = _first_fix(STEPS.plus(helper + _generator(enter, leave)), program)
+    assert not (fix and fix.safe)
+
+
+def test_a_timer_around_nothing_but_the_forward_goes_with_it():
+    program = TWO_BLOCKS.replace("    step(mse", "step(mse")
+    fix = _first_fix(STEPS.plus(_generator("print(time.time())")), program)
+    assert not fix.safe
+    assert any("with around()" in each.text for each in fix.edits)
+
+
+def _decorator(before):
+    return STEPS.plus(
+        textwrap.dedent(
+            f"""
+            def wrapped(function):
+                @functools.wraps(function)
+                def call(*args, **kwargs):
+                    {before}
+                    return function(*args, **kwargs)
+                return call
+            """
+        )
+    )
+
+
+@pytest.mark.parametrize(("before", "safe"), [("pass", True), ("time.sleep(0)", False)])
+def test_a_decorated_forward_is_judged_by_what_its_wrapper_does(before, safe):
+    _decorator(before).repairs(
+        """
+          @wrapped
+          def run(x):
+              return model(x)
+
+          for x, y in batches:
+              out = run(x)
+              step(mse_loss(out, y))
+        +     out = run(x)
+              step(out.abs().mean())  # AB003
+        """,
+        meant=FRESH,
+        safe=safe,
+    )
+
+
+@pytest.mark.parametrize(("then", "safe"), [("", True), ("print(out.shape)", False)])
+def test_a_forward_goes_into_a_decorated_closure_and_not_into_its_wrapper(then, safe):
+    kept = " " if then else "-"
+    _decorator("pass").repairs(
+        f"""
+          solver = torch.optim.LBFGS(model.parameters(), max_iter=3)
+          for x, y in batches:
+        {kept}     out = model(x)
+              @wrapped
+              def closure():
+                  solver.zero_grad()
+        +         out = model(x)
+                  loss = mse_loss(out, y)  # AB003
+                  loss.backward()
+                  return loss
+              solver.step(closure)
+              {then or "pass"}
+        """,
+        meant={"mse_loss(out, y)": "mse_loss(model(x), y)"},
+        safe=safe,
+    )
+
+
+def test_one_progress_bar_serves_the_forward_and_the_training():
+    STEPS.repairs(
+        """
+          def shown(items):
+              for item in items:
+                  yield item
+
+          def propagate(hops):
+              layers = [model[0].weight]
+              for _ in shown(range(hops)):
+                  layers.append(layers[-1].tanh())
+              return torch.stack(layers).mean(0)
+
+          for epoch in shown(range(3)):
+        -     table = propagate(2)
+              for x, _ in shown(torch.utils.data.DataLoader(batches)):
+        +         table = propagate(2)
+                  step((x @ table.T).square().mean())  # AB003
+        """,
+        meant={"table.T": "propagate(2).T"},
+        safe=True,
+    )
