@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Hashable, Sequence, Set
+from collections.abc import Callable, Hashable, Iterator, Sequence, Set
 
 from autofix_backward.facts.containers import Dict, Object, Seq, identity, matters
 from autofix_backward.facts.executions import Execution, Syntax
@@ -19,6 +19,7 @@ from autofix_backward.facts.values import (
     integer_of,
 )
 from autofix_backward.interpreter import access, repetition
+from autofix_backward.interpreter.choices import Key
 from autofix_backward.interpreter.machine import Machine
 
 _SHORT = 4  # A loop of up to this many passes runs exactly.
@@ -80,25 +81,38 @@ class Loop:
 
     def run(self, item: Callable[[int], Value | None], body: Body) -> None:
         m = self._m
-        key = m.key(self._syntax)
-        done = m.choices.passes.setdefault(key, [])
-        earlier = m.choices.scenario.passes.get(key, ())
-        repeat = earlier[len(done)] if len(done) < len(earlier) else None
-        position = len(done)
-        done.append(0)
+        repeat, counts = None, []
+        for key in self._keys():
+            done = m.choices.passes.setdefault(key, [])
+            if (earlier := m.choices.scenario.passes.get(key)) is not None:
+                repeat = earlier[len(done)] if len(done) < len(earlier) else None
+            counts.append((done, len(done)))
+            done.append(0)
         place = self._syntax, m.frame.call
         self._known = m.settled.get(place)
         try:
             while self._goes_on(repeat) and self.run_pass(item, body):
                 pass
         finally:  # A run that is given up in this loop is repeated that far.
-            done[position] = self.count
+            for done, position in counts:
+                done[position] = self.count
         if self._known or (self._backwards and min(self._backwards.values()) > 1):
             m.settled[place] = self._known or frozenset(self._backwards)
             m.marks.append(m.settled[place])
         elif self.length is None and not self._backwards:
             self.length = self.count  # `for t in reversed(range(n)): if t == n - 1: ...`
             self.stop = self.stop or Count(self.count)
+
+    def _keys(self) -> Iterator[Key]:
+        """Its own, and a closer one for the line that calls it, which a repair may have changed.
+
+        A helper such as a progress bar has one loop for callers that need different counts.
+        """
+        m = self._m
+        yield (key := m.key(self._syntax))
+        if caller := next((x for x in m.execution.outwards() if x.frame is not m.frame), None):
+            line = caller.syntax.lineno
+            yield "".join(caller.source.lines[line - 1 : line]).strip(), " ".join(key)
 
     def _goes_on(self, repeat: int | None) -> bool:
         count, backwards = self.count, self._backwards
