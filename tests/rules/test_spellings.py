@@ -306,7 +306,7 @@ class Net(layers.Module):
     def __init__(self):
         super().__init__()
         self.head = layers.Linear(3, 3)
-        self.body = [layers.Linear(3, 3)]
+        self.body = [layers.Linear(3, 3), layers.Tanh()]
 
     def forward(self, x):
         return self.head(self.body[0](x))
