@@ -264,11 +264,6 @@ class Leaf:
         # A module and its attribute that hold it, though the module's `parameters()` left it out.
         self.unregistered_in: tuple[Value, str] | None = None
 
-    def set_trainable(self, trainable: bool, execution: Execution) -> None:
-        if self.requires_grad and not trainable:
-            self.frozen_in += (execution,)
-        self.requires_grad = trainable
-
     @property
     def registered(self) -> bool:
         return self.is_parameter and self.unregistered_in is None

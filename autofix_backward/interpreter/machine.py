@@ -134,6 +134,7 @@ class Machine(ABC):
         self.too_long: set[FunctionSyntax] = set()
         self.first_parts: dict[FunctionSyntax, list[Value]] = {}  # Given in each one's first call.
         self.newest_leaf = 0  # The time of its making.
+        self.trainable_settings = 0  # So far, also of a flag to what it was.
         self._leaf_names: dict[Hashable, int] = {}
 
     @abstractmethod
@@ -173,6 +174,12 @@ class Machine(ABC):
         number = self._leaf_names[name] = self._leaf_names.get(name, 0) + 1
         self.newest_leaf = self.tick()
         return Leaf((name, number), self.execution, model)
+
+    def set_trainable(self, leaf: Leaf, trainable: bool) -> None:
+        if leaf.requires_grad and not trainable:
+            leaf.frozen_in += (self.execution,)
+        leaf.requires_grad = trainable
+        self.trainable_settings += 1
 
     def stored(
         self,

@@ -24,6 +24,11 @@ def codes(runs):
     return {each.rule.code for each in diagnoses(runs, False)}
 
 
+def trained(runs):
+    lifetimes = runs[0].lifetimes
+    return [{leaf.name for leaf in lifetimes.leaves_of(each)} for each in lifetimes.backwards]
+
+
 def module(before="pass", after="pass"):
     return program(f"""
 class Net(nn.Module):
@@ -70,6 +75,34 @@ def test_a_mistake_inside_a_repeated_call(before, after):
 def test_state_that_changes_between_two_calls(change):
     text = module("y = y + self.h + sum(self.seen)") + LOOP + f"    if i == 0: {change}\n"
     assert codes(first_look(text)) >= codes(explorer(text).paths(MAIN)) != set()
+
+
+def test_a_helper_that_switches_unread_weights_is_never_skipped():
+    text = program("""
+        from vendor import build
+
+        def switch(nets, flag):
+            if not isinstance(nets, list):
+                nets = [nets]
+            for net in nets:
+                for weight in net.parameters():
+                    weight.requires_grad = flag
+
+        class Trainer:
+            def __init__(self):
+                self.critic = build(input())
+
+            def step(self):
+                switch([self.critic] * 3, True)
+                self.critic(x).sum().backward()
+                switch([self.critic] * 3, False)
+                self.critic(a(x)).sum().backward()
+
+        trainer = Trainer()
+        for i in range(4):
+            trainer.step()
+        """)
+    assert trained(first_look(text)) == trained(explorer(text).paths(MAIN))
 
 
 @pytest.mark.parametrize("seed", range(100, 200))

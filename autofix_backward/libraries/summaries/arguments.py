@@ -48,9 +48,9 @@ class Arguments:
 
 def _is_fixed(tensor: Tensor) -> bool:
     """A parameter, an option or a model that cannot be read is no data of this step."""
-    if tensor.leaf:
-        return True
-    return isinstance(tensor, Unknown) and not (tensor.node or tensor.varies)
+    if not isinstance(tensor, Unknown):
+        return tensor.leaf is not None
+    return bool(tensor.leaf or tensor.is_model) or not (tensor.node or tensor.varies)
 
 
 def assigned_parts(whole: Unknown) -> list[tuple[Hashable, Value]]:

@@ -42,6 +42,7 @@ def _progress(m: Machine) -> tuple[int, ...]:
     trace = m.trace
     return (
         m.grad_enabled,
+        m.trainable_settings,
         len(trace.events),
         len(trace.clippings),
         len(trace.gradient_stores),

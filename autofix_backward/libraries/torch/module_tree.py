@@ -94,7 +94,7 @@ def leaves_of(m: Machine, model: Value) -> list[Leaf]:
 
 def set_trainable(m: Machine, model: Value, trainable: bool) -> None:
     for leaf in leaves_of(m, model):
-        leaf.set_trainable(trainable, m.execution)
+        m.set_trainable(leaf, trainable)
 
 
 def _note_unregistered(model: Object, registered: set[Leaf | None]) -> None:

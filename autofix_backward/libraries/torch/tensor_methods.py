@@ -91,7 +91,7 @@ def _requires_grad(m: Machine, tensor: Tensor, call: Call) -> Value:
 def set_requires_grad(m: Machine, tensor: Tensor, wanted: bool, site: Syntax) -> None:
     node = tensor.node
     if tensor.leaf:
-        tensor.leaf.set_trainable(wanted, m.execution)
+        m.set_trainable(tensor.leaf, wanted)
     elif wanted and (node is None or (node.callee and not node.callee.is_model)):
         tensor.node = None
         m.computed(tensor, ASKS, [tensor], site)

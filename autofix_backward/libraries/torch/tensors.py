@@ -436,7 +436,7 @@ def parameter(m: Machine, call: Call) -> Value:
     value = make_leaf(m, _restarted(m, "Parameter", call))
     flag = call.get(1, "requires_grad")
     assert value.leaf
-    value.leaf.set_trainable(flag is None or m.choices.truth(flag, False), m.execution)
+    m.set_trainable(value.leaf, flag is None or m.choices.truth(flag, False))
     value.leaf.is_parameter, value.may_copy = True, None
     return value
 
