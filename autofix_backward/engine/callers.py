@@ -103,6 +103,12 @@ def defined_at(source: Source, line: int) -> tuple[Defined, Definition] | None:
     return None
 
 
+def starts_in(run: Run, defined: Defined) -> bool:
+    """In that function or its class. Such a run already stands for the callers out of sight."""
+    cls, name = run.start
+    return entry_of(run) == defined.path and (cls or name) == (defined.cls or defined.name)
+
+
 class Callers:
     """Of one state of the project."""
 
@@ -158,7 +164,7 @@ class Callers:
                 gave_up = any(run.trace.gave_up for run in program.runs)
                 if gave_up or (defined.cls and program.hands_over(defined.cls)):
                     unfollowed.append(self._place(cause))
-        if own.runs[0].start == MAIN:  # Any other start already stands for callers out of sight.
+        if not starts_in(own.runs[0], defined):
             unfollowed += map(self._place, self._mentions.of_any_module(defined))
         users = [p for p in programs if p is not own and p.enters(functions)]
         return Users(users, unfollowed)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 
 from autofix_backward.engine import locality
-from autofix_backward.engine.callers import Callers, Program, defined_at
+from autofix_backward.engine.callers import Callers, Program, defined_at, starts_in
 from autofix_backward.engine.mentions import Defined
 from autofix_backward.facts.containers import tensors_in
 from autofix_backward.findings import Assumption, Kind
@@ -68,7 +68,7 @@ def _never_needed(diagnosis: Diagnosis, callers: Callers) -> Diagnosis | None:
     if found is None:
         return diagnosis
     defined, function = found
-    key = where.span, diagnosis.rule.code
+    key = where.span, diagnosis.rule.code, starts_in(diagnosis.run, defined)
     if callers.memo.find(callers.project, _Unneeded, key):
         return diagnosis
     users = callers.of(defined, diagnosis.paths)

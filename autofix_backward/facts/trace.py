@@ -27,6 +27,7 @@ from autofix_backward.facts.values import Value
 class Trace:
     def __init__(self) -> None:
         self.executions: list[Execution] = []
+        self.lambdas: list[Execution] = []  # They have no statements.
         self.nodes: list[Node] = []
         self.stores: list[Store] = []
         self.loads: list[Load] = []

@@ -196,6 +196,7 @@ def _run(
     try:
         if isinstance(syntax, ast.Lambda):
             execution = m.execution = Execution(syntax, frame, m.execution, m.tick())
+            m.trace.lambdas.append(execution)
             result = m.evaluate(syntax.body)
             execution.end = m.tick()
             return result

@@ -10,12 +10,13 @@ from autofix_backward.facts.containers import Container, Object, identity
 from autofix_backward.facts.events import Store
 from autofix_backward.facts.executions import Execution
 from autofix_backward.facts.graph import Tensor, Unknown
-from autofix_backward.facts.scopes import Class, Import, Package, Scope
+from autofix_backward.facts.scopes import Class, Function, Import, Package, Scope
 from autofix_backward.facts.values import External, Value
 from autofix_backward.libraries.torch.operations import OPERATIONS, Effect
 from autofix_backward.queries.gaps import whole_of, within_reach
 from autofix_backward.queries.history import Slot
 from autofix_backward.queries.run import Run
+from autofix_backward.syntax.origins import origin
 
 _SHARING = (Effect.SAME, Effect.VIEW, Effect.PARTS)
 _MOST_ALIASES = 8
@@ -150,6 +151,16 @@ class Lookup:
         value = whole_of(value)
         is_made_here = isinstance(value, Tensor | Container | Object | Scope)
         return self._births.get(value, None if is_made_here and type(value) is not Unknown else 0)
+
+
+def is_always(execution: Execution, expression: ast.expr, callee: Value | None) -> bool:
+    """The expression names that function or class for every caller, and on every branch."""
+    written = origin(execution.source.tree, expression)
+    if not isinstance(callee, Function | Class):
+        return isinstance(callee, External) and callee.name == written
+    name = callee.name if isinstance(callee, Class) else getattr(callee.syntax, "name", "")
+    is_only = origin(callee.module.source.tree, ast.Name(name)) == name
+    return bool(name) and is_only and written.rpartition(".")[2] == name
 
 
 def assigned(store: Store) -> ast.expr | None:

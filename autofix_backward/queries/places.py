@@ -13,9 +13,9 @@ from autofix_backward.facts.executions import Execution, Frame, Syntax
 from autofix_backward.facts.graph import Computation, Node
 from autofix_backward.findings import Span, quoted
 from autofix_backward.project.source import Source
-from autofix_backward.project.syntax.aliases import is_bound
 from autofix_backward.syntax.flow import Flow, flow_of
 from autofix_backward.syntax.nesting import Owner
+from autofix_backward.syntax.origins import name_for
 from autofix_backward.syntax.scanning import Definition
 
 if TYPE_CHECKING:
@@ -148,15 +148,9 @@ def name_options(preferred: Sequence[str]) -> Iterator[str]:
     return chain(preferred, (f"{preferred[0]}_{number}" for number in count(2)))
 
 
-def torch_name(source: Source) -> str:
-    """What new code can call torch by: `torch`, or the `th` of `import torch as th`. Else empty."""
-    if re.search(r"^import (\w+, *)*torch(\.[\w.]+)? *(,|#|;|\r|$)", source.code, re.M):
-        return "torch"
-    for alias in re.findall(r"^import (?:\w+, *)*torch +as +(\w+)", source.code, re.M):
-        # A short name such as `t` may be a variable too.
-        if not is_bound(source.tree, alias):
-            return str(alias)
-    return ""
+def torch_name(place: Location | Execution) -> str:
+    """What new code there can call torch by: `torch`, or the `th` of `import torch as th`."""
+    return name_for(place.source.tree, "torch", place.syntax.lineno)
 
 
 def place_of(node: Node | Computation) -> tuple[object, ...]:

@@ -33,7 +33,7 @@ def cut_at(place: Location, shape: Shape) -> tuple[Source, Plan]:
 
 
 def under_no_grad(first: Location, last: Location) -> tuple[Source, Plan]:
-    torch = torch_name(first.source) or "torch"
+    torch = torch_name(first) or "torch"
     return first.source, Enclose(first.range, last.range, f"{torch}.no_grad()")
 
 

@@ -91,7 +91,7 @@ def _hoisted_with(stale: Diagnosis, hoisted: Sequence[list[Diagnosis]]) -> list[
 
 
 def _is_same_mistake(first: Diagnosis, second: Diagnosis) -> bool:
-    if first.where.syntax is second.where.syntax:
+    if _is_at(first, second) or _is_at(second, first):
         return True
     if first.rule.family != second.rule.family or not (first.marks and second.marks):
         return False
@@ -99,6 +99,14 @@ def _is_same_mistake(first: Diagnosis, second: Diagnosis) -> bool:
         return first.rule.name == second.rule.name == "graph-leak" and _kept(first) == _kept(second)
     ours, theirs = ({made for made, _ in each.marks} for each in (first, second))
     return ours >= theirs or (first.rule == second.rule and not ours.isdisjoint(theirs))
+
+
+def _is_at(one: Diagnosis, other: Diagnosis) -> bool:
+    """At the other's place, or at the call of a helper whose backward is that place."""
+    ours, theirs = one.where.syntax, other.where.syntax
+    return ours is theirs or any(
+        each.site is theirs and each.execution.frame.call is ours for each in one.backwards
+    )
 
 
 def _kept(leak: Diagnosis) -> set[FileLine]:

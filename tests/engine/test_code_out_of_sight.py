@@ -1,5 +1,7 @@
 """Callbacks, loaded modules and second scripts that depend on what a fix changes."""
 
+import textwrap
+
 import pytest
 
 from tests.harness import checked
@@ -95,7 +97,8 @@ def test_a_derivative_gains_a_graph_only_if_a_second_script_accepts_one(use, saf
         assert [each.fixes[0].safe for each in repairs.findings] == [safe]
 
 
-def test_a_flag_may_be_needed_by_a_script_that_loads_its_module_by_a_setting():
+@pytest.mark.parametrize("has_a_function", [False, True])
+def test_a_flag_may_be_needed_by_a_script_that_loads_its_module_by_a_setting(has_a_function):
     loop = "for x, y in batches:\n    loss = mse_loss(model(x), y)\n    back(loss)\n"
     files = {
         "util.py": "import torch\n\ndef back(loss):\n    loss.backward(retain_graph=True)\n",
@@ -103,5 +106,7 @@ def test_a_flag_may_be_needed_by_a_script_that_loads_its_module_by_a_setting():
         "second.py": f"{MODEL.set_up}import importlib, sys\n"
         f"back = importlib.import_module(sys.argv[1]).back\n{loop}    back(loss.sqrt())\n",
     }
+    if has_a_function:  # It is analysed first, and must not answer for the script.
+        files["api.py"] = "def main():\n" + textwrap.indent(files["train.py"], "    ")
     with checked(files) as repairs:
         assert [each.fixes[0].safe for each in repairs.findings] == [False]

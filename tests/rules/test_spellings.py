@@ -54,6 +54,30 @@ def test_a_name_for_torch_that_is_also_a_variable_is_not_used(more, is_used):
 
 
 @pytest.mark.parametrize(
+    ("above", "below"),
+    [("", "import torch as th"), ("", "import torch"), ("import torch as th", "")],
+)
+def test_an_import_that_comes_later_or_stands_in_a_text_gives_no_name(above, below):
+    replace(DATA, set_up=f'"""\n{above}\n"""\n').repairs(
+        f"""
+        + import torch
+          from torch import ones
+          w = ones(3, requires_grad=True)
+          for _ in range(3):
+              w.sum().backward()
+        -     w -= w.grad  # AB102
+        +     with torch.no_grad():
+        +         w -= w.grad
+              w.grad = None
+          {below or "pass"}
+        """,
+        raises="leaf Variable",
+        meant={"w -= w.grad": "w.data -= w.grad"},
+        safe=True,
+    )
+
+
+@pytest.mark.parametrize(
     ("draw", "repair"),
     [
         ("rows = order(24)[:6]", "reset"),
@@ -146,6 +170,29 @@ for x, y in batches:
     assert _first_fix(SCALED, program).safe == is_safe
 
 
+@pytest.mark.parametrize("check", ["assert loss < 0.1", "if loss > 0.1: raise AssertionError"])
+@pytest.mark.parametrize("calls", ["loss.backward()\n        finish(loss)", "both(loss)"])
+def test_a_backward_that_trains_when_the_other_is_called_off_is_not_just_removed(calls, check):
+    program = f"""
+def finish(loss):
+    {check}
+    scaler.scale(loss).backward()
+
+def both(loss):
+    {"loss.backward(); finish(loss)" if "both" in calls else "pass"}
+
+for x, y in batches:
+    loss = mse_loss(model(x), y)
+    opt.zero_grad()
+    try:
+        {calls}
+    except AssertionError:
+        pass
+    opt.step()
+"""
+    assert not _first_fix(SCALED, program).safe
+
+
 @pytest.mark.parametrize(
     ("then", "is_safe"), [("pass", True), ("if torch.get_num_threads() < 0: return None", False)]
 )
@@ -218,6 +265,65 @@ def test_a_helper_that_does_more_keeps_its_calls():
             opt.step()
         """
     )
+
+
+def test_a_parameter_with_the_helpers_name_may_be_another_function():
+    program = """
+def differentiate(value):
+    value.backward()
+
+def fit(differentiate):
+    for x, y in batches:
+        loss = mse_loss(model(x), y)
+        opt.zero_grad()
+        loss.backward()
+        differentiate(loss)
+        opt.step()
+
+fit(print)
+fit(differentiate)
+"""
+    assert not _first_fix(MODEL, program).safe
+
+
+def test_a_loss_that_a_helper_gets_alone_and_in_a_total_is_not_just_counted_twice():
+    program = """
+def differentiate(value):
+    value.backward()
+
+for epoch in range(3):
+    for x, y in batches:
+        out = model(x)
+        loss = mse_loss(out, y)
+        opt.zero_grad()
+        differentiate(loss)
+        if epoch < 2:
+            differentiate(loss + out.abs().mean())
+        opt.step()
+"""
+    assert not _first_fix(MODEL, program).safe
+
+
+def test_closures_that_each_fill_their_own_rows_share_no_scratch_tensor():
+    program = """
+table = torch.zeros(2, 6, 3)
+
+def make(task):
+    rows = [task]
+    def objective(x, y):
+        for row in rows:
+            table[row] = model(x)
+        return mse_loss(table.sum(0), y)
+    return objective
+
+objectives = [make(0), make(1)]
+for x, y in batches:
+    for objective in objectives:
+        opt.zero_grad()
+        objective(x, y).backward()
+        opt.step()
+"""
+    assert not _first_fix(MODEL, program).safe
 
 
 def test_a_log_that_the_update_only_appends_to_is_not_emptied():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from functools import lru_cache
 
 _LIBRARIES = ("numpy", "random", "torch")
 
@@ -27,9 +28,18 @@ def mark_calls(tree: ast.Module, code: str) -> None:
                 vars(node)["own_name"] = own_names[name]
 
 
-def is_bound(tree: ast.Module, name: str) -> bool:
-    """In any scope, by something other than an import."""
-    return name in map(_bound_by, ast.walk(tree))
+@lru_cache(maxsize=8)
+def bindings(tree: ast.Module) -> dict[str, list[ast.AST]]:
+    """The targets, parameters, definitions and imports of each name, in any scope."""
+    found: dict[str, list[ast.AST]] = {}
+    for node in ast.walk(tree):
+        if name := imported_as(node) or _bound_by(node):
+            found.setdefault(name, []).append(node)
+    return found
+
+
+def imported_as(node: ast.AST) -> str | None:
+    return node.asname or node.name.partition(".")[0] if isinstance(node, ast.alias) else None
 
 
 def _bound_by(node: ast.AST) -> str | None:

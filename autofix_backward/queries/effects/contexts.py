@@ -12,7 +12,7 @@ from autofix_backward.facts.scopes import Class, Function
 from autofix_backward.facts.values import External
 from autofix_backward.queries.effects import purity
 from autofix_backward.queries.effects.actions import seen_in
-from autofix_backward.queries.lookup import Lookup
+from autofix_backward.queries.lookup import Lookup, is_always
 from autofix_backward.queries.places import body_of, walk
 from autofix_backward.syntax import names
 from autofix_backward.syntax.calls import last_name
@@ -45,6 +45,8 @@ def _is_read_in_full(
     if item.optional_vars or not isinstance(call := item.context_expr, ast.Call):
         return False
     callee = lookup.value_before(context, call.func)
+    if not is_always(context, call.func, callee):
+        return False  # `precision = autocast if on_gpu else nullcontext`
     ran = {each.function.syntax for each in own if each.function}
     if isinstance(callee, Class):
         methods = {*filter(None, [callee.find("__init__")]), *map(callee.find, _PROTOCOL)}
@@ -84,16 +86,26 @@ def _calls_a_watcher(
     if isinstance(func, ast.Attribute) and func.attr == "append":
         return isinstance(lookup.value_before(last, func.value), Container)
     callee = lookup.value_before(last, func)
-    if isinstance(callee, Class | Function):
-        return any(frame.call is call for frame in own)
     if callee is None and isinstance(func, ast.Name):
         callee = lookup.run.history.callees.get(call)
+    is_own_method = (
+        isinstance(callee, Function) and callee.cls and _is_self(last, getattr(func, "value", None))
+    )
+    if not (is_own_method or is_always(last, func, callee)):
+        return False
+    if isinstance(callee, Class | Function):
+        return any(frame.call is call for frame in own)
     return isinstance(callee, External) and purity.only_watches(callee.name)
 
 
 def _is_a_record(lookup: Lookup, last: Execution, expression: ast.expr) -> bool:
-    """A list, a dict or a plain object: no module, tensor or setting of a library."""
-    value = lookup.value_before(last, expression)
-    if isinstance(value, Object):
-        return value.cls is not None and not value.cls.libraries
-    return isinstance(value, Container)
+    """A list, a dict or the manager itself. Another object may be a model for the next caller."""
+    return _is_self(last, expression) or isinstance(
+        lookup.value_before(last, expression), Container
+    )
+
+
+def _is_self(execution: Execution, expression: ast.expr | None) -> bool:
+    frame = execution.frame
+    given = frame.scope.arguments.get(getattr(expression, "id", ""))
+    return isinstance(given, Object) and given is frame.receiver

@@ -9,10 +9,12 @@ from autofix_backward.facts.events import Zeroing
 from autofix_backward.facts.executions import Execution, Frame
 from autofix_backward.facts.graph import Backward, Node
 from autofix_backward.queries.effects import blocks
+from autofix_backward.queries.lookup import is_always
 from autofix_backward.queries.places import Location, flow_in, frames
 from autofix_backward.queries.run import Run
 from autofix_backward.syntax.calls import arguments, last_name
-from autofix_backward.syntax.flow import ENTRY, flow_of
+from autofix_backward.syntax.flow import ENTRY
+from autofix_backward.syntax.names import own_statements
 
 
 def statement_for(backward: Backward) -> Execution:
@@ -24,9 +26,7 @@ def statement_for(backward: Backward) -> Execution:
     body = function.body[ast.get_docstring(function) is not None :]
     match caller.syntax:
         case ast.Expr(ast.Call(ast.Name(function.name)) as call) if body == [own.syntax]:
-            is_fixed = not function.decorator_list and all(
-                len(flow_of(each.source.tree).setting(function.name)) == 1 for each in (own, caller)
-            )
+            is_fixed = not function.decorator_list and is_always(caller, call.func, frame.function)
             is_plain = all(isinstance(each, ast.Name | ast.Attribute) for each in arguments(call))
             return caller if call is frame.call and is_fixed and is_plain else own
     return own
@@ -81,10 +81,20 @@ def run_together(needless: Backward, kept: Sequence[Backward]) -> bool:
         return False
     if needless.time > kept[0].time:
         return any(each and blocks.comes_after(common, start, each) for each in goals)
-    calls = {each for each in goals if not isinstance(each, ast.Return)}
+    calls = {statement_for(each).syntax for each in kept if blocks.stands_alone(each)}
     if start is statement_for(needless).syntax and calls & flow_in(common).in_a_row_with(start):
         return True  # A handler gets the error of the other call, in place of this one's.
     return blocks.leads_to(common, start, [each for each in goals if each])
+
+
+def may_be_called_off(run: Run, needless: Backward, kept: Backward) -> bool:
+    """A `raise` or an `assert` stands before the later call, and a handler goes on without it."""
+    around = (each.syntax for each in needless.execution.outwards())
+    if not any(isinstance(each, ast.Try) and each.handlers for each in around):
+        return False
+    between = run.history.started(needless.time, kept.time) if needless.time < kept.time else ()
+    statements = own_statements(each.syntax for each in between)
+    return any(isinstance(each, ast.Raise | ast.Assert) for each in statements)
 
 
 def _handing_over(backward: Backward, callees: Sequence[Frame]) -> Execution:

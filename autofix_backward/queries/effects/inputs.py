@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from autofix_backward.facts.containers import Container, Object
+from autofix_backward.facts.containers import Container, Dict, Object
 from autofix_backward.facts.executions import Execution, Syntax
 from autofix_backward.facts.graph import Tensor, Unknown
-from autofix_backward.facts.scopes import Scope
+from autofix_backward.facts.scopes import Function, Scope
 from autofix_backward.facts.values import Stream, Value, Zip
 from autofix_backward.queries.effects.actions import Action, Actions, seen_in
 from autofix_backward.queries.effects.purity import CallEffect
@@ -18,7 +18,7 @@ from autofix_backward.queries.lookup import Lookup, ResolvedPath, assigned
 from autofix_backward.queries.places import Location, locate
 from autofix_backward.syntax import names
 from autofix_backward.syntax.calls import callee
-from autofix_backward.syntax.flow import header
+from autofix_backward.syntax.flow import header, reachable
 
 _ITERATORS = frozenset("iter zip map filter enumerate reversed cycle chain islice".split())
 IsOurs = Callable[[int | None], bool]  # Whether that time lies in the statements to be repeated.
@@ -34,6 +34,8 @@ class Input(NamedTuple):
 
 def inputs_of(actions: Actions, statement: Execution, is_ours: IsOurs) -> list[Input]:
     lookup, found = actions.lookup, []
+    started = actions.run.history.started(statement.start, statement.end)
+    entered = {each.frame.function.syntax for each in started if each.frame.function}
     for each, execution in _statements(actions, statement):
         set_inside = names.writes(execution.syntax) - names.names_read(execution.syntax)
         for path in _paths(lookup, execution, each):
@@ -48,7 +50,62 @@ def inputs_of(actions: Actions, statement: Execution, is_ours: IsOurs) -> list[I
                 site = seen_in(statement.frame, execution, resolved.syntax)
                 location = locate(execution, resolved.syntax)
                 found.append(Input(location, site, slots, data, is_iterator))
+        for call, named in _read_indirectly(lookup, execution, each, entered):
+            slots = [x for x in named if not _is_local(lookup, x, execution, is_ours)]
+            values = (lookup.entry(x, execution.start) for x in named)
+            data = {x for value in values for x in _data_of(lookup, value, execution.start)}
+            site = seen_in(statement.frame, execution, call)
+            found.append(Input(locate(execution, call), site, slots, data, False))
     return found
+
+
+def _read_indirectly(
+    lookup: Lookup, execution: Execution, statement: ast.stmt, entered: Collection[ast.AST]
+) -> Iterator[tuple[ast.Call, list[Slot]]]:
+    """By `getattr(config, "scale", 1)`, or by a function that only another branch calls."""
+    for node in header(statement):
+        match node:
+            case ast.Call(ast.Name("getattr" | "hasattr"), [owner, name, *_]):
+                if holder := lookup.value_before(execution, owner):
+                    key = getattr(lookup.value_before(execution, name) or name, "value", None)
+                    stored = (x.key for x in lookup.run.trace.stores if x.holder is holder)
+                    keys = [key] if isinstance(key, str) else dict.fromkeys(stored)
+                    yield node, [Slot(holder, each) for each in keys]
+            case ast.Call(func):
+                function = _function_of(lookup.value_before(execution, func))
+                if function and function.syntax not in entered:
+                    yield node, _mentioned_by(lookup, function, execution.start)
+
+
+def _function_of(callee: Value | None) -> Function | None:
+    if isinstance(callee, Object) and callee.cls:
+        callee = callee.cls.find("__call__") or callee.cls.find("forward")
+    return callee if isinstance(callee, Function) else None
+
+
+def _mentioned_by(lookup: Lookup, function: Function, time: int) -> list[Slot]:
+    """Its callees included. Without arguments to go by, an attribute or a key is anyone's."""
+
+    def variables(each: Function) -> list[Slot]:
+        return [
+            lookup.variable(each.closure, x, time) for x in sorted(names.free_names(each.syntax))
+        ]
+
+    def keys(each: Function) -> set[Hashable]:
+        nodes = list(ast.walk(each.syntax))
+        constants = (x.value for x in nodes if isinstance(x, ast.Constant))
+        return {*constants, *(x.attr for x in nodes if isinstance(x, ast.Attribute))}
+
+    def callees(each: Function) -> Iterable[Function]:
+        values = [lookup.entry(slot, time) for slot in variables(each)]
+        values += [each.cls.find(str(key)) for key in keys(each)] if each.cls else []
+        return filter(None, map(_function_of, values))
+
+    functions = sorted(reachable([function], callees), key=lambda each: each.syntax.lineno)
+    wanted = set().union(*map(keys, functions))
+    stores = (x for x in lookup.run.trace.stores if x.key in wanted)
+    held = (Slot(x.holder, x.key) for x in stores if isinstance(x.holder, Object | Dict))
+    return list(dict.fromkeys([*(x for each in functions for x in variables(each)), *held]))
 
 
 def _statements(actions: Actions, statement: Execution) -> Iterator[tuple[ast.stmt, Execution]]:
@@ -57,6 +114,11 @@ def _statements(actions: Actions, statement: Execution) -> Iterator[tuple[ast.st
     executions = [each for each in started if not each.is_pass]
     done = {(execution.frame, execution.syntax) for execution in executions}
     seen: set[object] = set()
+    written = {node for each in executions for node in header(each.syntax)}
+    for execution in actions.run.trace.lambdas:  # A hook, or an activation that a model keeps.
+        if statement.covers(execution.start) and execution.syntax not in written:
+            assert isinstance(execution.syntax, ast.Lambda)
+            yield ast.Expr(execution.syntax.body), execution
     for execution in executions:
         for each in names.own_statements([execution.syntax]):
             key = execution.frame, each

@@ -71,6 +71,9 @@ def _is_fixed(run: Run, execution: Execution, name: str) -> bool:
     if value is None or sum(map(names.is_target, mentions)) != 1:
         return False
     parents = nesting_of(module.source.tree).parents
+    written = next(parents[x] for x in mentions if names.is_target(x))
+    if slot.holder is not module and names.names_read(written):
+        return False  # `rows = [task]` differs from one call of the enclosing function to the next.
     return _is_literal(value) and (
         isinstance(value, Const)
         or all(

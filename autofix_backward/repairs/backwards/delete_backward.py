@@ -162,7 +162,8 @@ class Deletion:
             [
                 *owed,
                 Obligation(
-                    duplicates.run_together(needless, others),
+                    duplicates.run_together(needless, others)
+                    and not duplicates.may_be_called_off(self._run, needless, kept),
                     f"{who} is meant to differentiate every loss that this call does",
                 ),
                 Obligation(
@@ -213,7 +214,7 @@ class Deletion:
 
     def _as_derivative(self, reads: Sequence[GradientAccess], flag: str) -> Iterator[Repair]:
         """`x.grad` becomes the result of `autograd.grad`, which leaves the weights' alone."""
-        needless, statement, torch = self.needless, self.statement, torch_name(self._source)
+        needless, statement, torch = self.needless, self.statement, torch_name(self.statement)
         targets = [getattr(each.syntax, "value", each.syntax) for each in reads]
         if len({ast.unparse(each) for each in targets}) > 1 or not torch:
             return

@@ -47,7 +47,7 @@ def repairs(evidence: ReuseEvidence, loop: Execution) -> Iterator[Repair]:
     reads = [x for x in walk([loop.syntax]) if isinstance(x, ast.Name) and x.id in names]
     if not names or any(not isinstance(each.ctx, ast.Load) for each in reads):
         return
-    if any(each.framework for each in evidence.backwards) or (names[1:] and not torch_name(source)):
+    if any(each.framework for each in evidence.backwards) or (names[1:] and not torch_name(loop)):
         return  # A framework wants to make every backward call itself.
     copies = {name: unused_name(source, f"detached_{name}") for name in names}
     above = InsertionPoint(loop, "before")
@@ -56,7 +56,7 @@ def repairs(evidence: ReuseEvidence, loop: Execution) -> Iterator[Repair]:
     gradients = ", ".join(f"{copy}.grad" for copy in copies.values())
     call = f"{names[0]}.backward({gradients})"
     if names[1:]:
-        call = f"{torch_name(source)}.autograd.backward([{', '.join(names)}], [{gradients}])"
+        call = f"{torch_name(loop)}.autograd.backward([{', '.join(names)}], [{gradients}])"
     plans.append(InsertionPoint(loop, "after").inserting(call))
     shown = listing(names)
     needed = [each.execution for each in evidence.backwards]

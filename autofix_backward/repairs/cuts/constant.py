@@ -118,7 +118,7 @@ def _without_grad(evidence: ReuseEvidence, stores: list[Store]) -> Plans:
     for node in evidence.behind:
         statements = (each for each in node.execution.outwards() if each in storing)
         around = [each for each in statements if not any(map(each.covers, busy))]
-        if not around or not torch_name(around[-1].source):
+        if not around or not torch_name(around[-1]):
             return []
         chosen[around[-1].syntax] = around[-1]
     if any(_asks_for_the_mode(evidence, execution) for execution in chosen.values()):

@@ -13,7 +13,7 @@ from autofix_backward.facts.graph import LAYER, Distribution, Tensor, Unknown
 from autofix_backward.facts.values import Const, Count, Value, is_none
 from autofix_backward.project.source import Source
 from autofix_backward.queries.gaps import statements_run
-from autofix_backward.queries.places import Location, torch_name
+from autofix_backward.queries.places import Location
 from autofix_backward.queries.run import Run
 from autofix_backward.queries.values.contents import Content, Contents
 from autofix_backward.queries.values.kinds import Kinds
@@ -22,6 +22,7 @@ from autofix_backward.repairs.repair import Obligation, Plans
 from autofix_backward.syntax.calls import last_name
 from autofix_backward.syntax.flow import flow_of
 from autofix_backward.syntax.nesting import nesting_of
+from autofix_backward.syntax.origins import name_for
 from autofix_codemods.plans import (
     Cut,
     CutVariable,
@@ -92,7 +93,9 @@ class Types:
         for source, plan in plans:
             if isinstance(plan, Cut | CutVariable):
                 values = self._values(source, plan)
-                shapes = (x for x in _wider(plan.shape, source) if self._all_fit(x, values))
+                start = (plan.expression if isinstance(plan, Cut) else plan.anchor.statement).start
+                torch = name_for(source.tree, "torch", source.position(start)[0])
+                shapes = (x for x in _wider(plan.shape, torch) if self._all_fit(x, values))
                 plan = replace(plan, shape=next(shapes, plan.shape))
             found.append((source, plan))
         return found
@@ -212,17 +215,17 @@ def _cuts_in(plans: Plans) -> list[tuple[Source, Cut | CutVariable]]:
     return [(source, plan) for source, plan in plans if isinstance(plan, Cut | CutVariable)]
 
 
-def _wider(shape: Shape, source: Source) -> Iterator[Shape]:
+def _wider(shape: Shape, torch: str) -> Iterator[Shape]:
     yield shape
     inner = shape.value if isinstance(shape, Maybe) else shape
     yield Maybe(inner)
-    if isinstance(inner, One) and (torch := torch_name(source)):
+    if isinstance(inner, One) and torch:
         yield TensorOrNumber(inner, torch)
     if inner in (One(), Each("tuple", One())):
         yield TensorOrTuple()
         yield Maybe(TensorOrTuple())
     if isinstance(inner, Each):
-        yield from (replace(inner, part=part) for part in _wider(inner.part, source))
+        yield from (replace(inner, part=part) for part in _wider(inner.part, torch))
 
 
 def _cuts(shape: Shape | None) -> Iterator[tuple[Keys, One]]:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import ast
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from autofix_backward.facts.containers import Object
-from autofix_backward.facts.executions import Execution
+from autofix_backward.facts.executions import FOREVER, Execution, Frame, Syntax
 from autofix_backward.facts.values import Value
+from autofix_backward.queries.effects import inputs
 from autofix_backward.queries.effects.actions import Action, seen_in
 from autofix_backward.queries.effects.purity import REPLACING_WEIGHTS, CallEffect
 from autofix_backward.queries.gaps import leaves_within, within_reach
@@ -74,6 +76,25 @@ def of_contexts(slice_: Slice, execution: Execution) -> Iterator[str]:
             site = seen_in(context.frame, action.execution, action.site)
             if site in header(context.syntax):
                 yield claim(action)
+
+
+def of_later_calls(slice_: Slice) -> Iterator[str]:
+    """The next call of the function may be given another model or transform, which does more."""
+    statements = {each.syntax for each in slice_.executions}
+    by_frame: dict[Frame, dict[Syntax, Execution]] = defaultdict(dict)
+    for each in slice_.history.started(slice_.executions[-1].end, FOREVER):
+        if each.syntax in statements and each.is_statement and each.frame is not slice_.home:
+            by_frame[each.frame].setdefault(each.syntax, each)
+
+    def effects(executions: Sequence[Execution]) -> list[Action]:
+        is_ours = inputs.covered_by(executions)
+        return [
+            x for each in executions for x in inputs.side_effects(slice_.actions, each, is_ours)
+        ]
+
+    known = {(each.site, each.does) for each in effects(slice_.executions)} if by_frame else ()
+    for own in by_frame.values():
+        yield from (claim(x) for x in effects([*own.values()]) if (x.site, x.does) not in known)
 
 
 def of_results(slice_: Slice, later: Sequence[Action]) -> Iterator[str]:

@@ -77,6 +77,7 @@ class Repetition:
         for text in (
             *conditions.of_results(slice_, later),
             *conditions.of_weights(slice_, later),
+            *conditions.of_later_calls(slice_),
             *other_results.of_slice(slice_),
         ):
             self._claims.append((None, text))

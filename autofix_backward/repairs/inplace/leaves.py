@@ -24,9 +24,9 @@ def without_grad(row: Sequence[Write]) -> Iterator[Repair]:
     if any(hasattr(x.execution.syntax, "body") or _keeps_result(x) for x in row):
         return
     plans = [under_no_grad(first, last)]
-    if not torch_name(first.source):
+    if not torch_name(first):
         imports = (x for x in first.source.tree.body if "torch" in _imported_from(x))
-        if (anchor := next(imports, None)) is None:
+        if (anchor := next(imports, None)) is None or anchor.lineno > first.syntax.lineno:
             return
         before = Anchor(Location(first.source, anchor).range, "before")
         plans.append((first.source, Insert(before, "import torch")))

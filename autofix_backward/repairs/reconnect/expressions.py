@@ -78,7 +78,7 @@ class _Rewriting:
 
     def _stacked(self, node: ast.expr, like: str = "") -> str:
         """In a list that is written out, each row is stacked, and each number made a tensor."""
-        torch = torch_name(self._source)
+        torch = torch_name(Location(self._source, node))
         if not isinstance(node, _ROW):
             return f"{torch}.stack({self._text(node)})"
         like = like or next(self._primary(x) for x in _entries(node) if not _is_number(x))
@@ -171,7 +171,7 @@ def _unwrapped(
     listed = step.listed
     if listed is None:
         return _Edit(call.args[0], False, suffix)
-    if not isinstance(listed, Seq) or not torch_name(source):
+    if not isinstance(listed, Seq) or not torch_name(step.execution):
         raise Declined("the entries cannot be stacked")
     live = [each for each, _ in step.lost]
     for each in _values(listed, call.args[0], step.time):

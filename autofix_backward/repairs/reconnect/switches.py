@@ -41,7 +41,7 @@ def repairs(found: Severed, switch: ModeSwitch, paths: Sequence[Run]) -> Iterato
         frame.function
         and max(ends) < first.time
         and execution.syntax in body[:-1]
-        and torch_name(source)
+        and torch_name(execution)
     ):
         _, *rest = dropwhile(lambda each: each is not execution.syntax, body)
         enclosing = under_no_grad(Location(source, rest[0]), Location(source, rest[-1]))
@@ -59,7 +59,7 @@ def repairs(found: Severed, switch: ModeSwitch, paths: Sequence[Run]) -> Iterato
             ],
         )
     for point in islice(before_use(first.execution, switch.time, into_loops=True), 1):
-        if torch := torch_name(point.execution.source):
+        if torch := torch_name(point.execution):
             yield Repair(
                 "turn gradients on again before the training",
                 "the forward builds its graph",

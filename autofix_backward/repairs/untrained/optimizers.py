@@ -40,7 +40,7 @@ def _in_place(found: Replacement) -> Iterator[Repair]:
     if (
         type(found.old) is not Tensor
         or not isinstance(statement, ast.Assign)
-        or not torch_name(store.execution.source)
+        or not torch_name(store.execution)
     ):
         return
     if statement.targets != [store.target]:
@@ -48,7 +48,7 @@ def _in_place(found: Replacement) -> Iterator[Repair]:
     target = locate(store.execution, store.target)
     value = locate(store.execution, _numbers(statement.value))
     anchor = InsertionPoint(store.execution, "before").anchor
-    no_grad = f"{torch_name(target.source)}.no_grad()"
+    no_grad = f"{torch_name(target)}.no_grad()"
     copy = Insert(anchor, f"{target.text}.copy_({value.text})", context=no_grad)
     yield Repair(
         f"write the new value into {target.quoted} with `copy_`",

@@ -8,28 +8,28 @@ from collections.abc import Iterator
 
 from autofix_backward.facts.containers import Container, Dict
 from autofix_backward.facts.events import Store
+from autofix_backward.facts.executions import Execution
 from autofix_backward.facts.graph import Tensor
 from autofix_backward.facts.values import Value
 from autofix_backward.libraries.torch.module_tree import is_module
 from autofix_backward.libraries.torch.modules import has_method
-from autofix_backward.project.source import Source
 from autofix_backward.queries.places import Location, locate, torch_name
 from autofix_backward.repairs.repair import Repair, replacing, spliced, unproved
 from autofix_backward.syntax.calls import callee
+from autofix_backward.syntax.origins import name_for
 
 GAINS_KEYS = unproved("those weights are meant to learn; a checkpoint gains keys for them")
 _LEARNS = "the optimizer gets those weights, and they are saved and moved with the model"
 
 
-def _package(source: Source) -> str | None:
-    imports = r"^(?:import torch\.nn(?= as)|from torch import .*\bnn\b)(?: as (\w+))?"
-    if found := re.search(imports, source.code, re.M):
-        return found[1] or "nn"
-    return f"{torch}.nn" if (torch := torch_name(source)) else None
+def _package(execution: Execution) -> str | None:
+    if name := name_for(execution.source.tree, "torch.nn", execution.syntax.lineno):
+        return name
+    return f"{torch}.nn" if (torch := torch_name(execution)) else None
 
 
 def repairs(store: Store) -> Iterator[Repair]:
-    value, package = store.execution.expression, _package(store.execution.source)
+    value, package = store.execution.expression, _package(store.execution)
     if value is None or package is None:
         return
     place = locate(store.execution, value)

@@ -35,7 +35,8 @@ def _both_gradients(evidence: ReuseEvidence) -> Iterator[Iterator[Repair]]:
 
 def _count_once(evidence: ReuseEvidence) -> Iterator[Obligation]:
     """A loss that has a backward of its own, and is part of a total too, may be meant once."""
-    for backward in {each.site: each for each in evidence.backwards}.values():
+    calls = {(x.site, duplicates.statement_for(x).syntax): x for x in evidence.backwards}
+    for backward in calls.values():
         if twin := next(duplicates.counted_twice(evidence.paths, backward), None):
             own, other = backward_location(backward).quoted, backward_location(twin).quoted
             yield unproved(f"the loss of {own} is meant to count again in {other}")

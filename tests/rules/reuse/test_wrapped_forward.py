@@ -9,7 +9,7 @@ from tests.settings import MODEL
 
 STEPS = MODEL.plus(
     """
-    import contextlib, functools, time
+    import contextlib, functools, os, time
 
     spent = []
 
@@ -78,6 +78,13 @@ def test_a_context_that_only_watches_a_step_is_not_repeated(context):
         "around = functools.partial(torch.autocast, 'cpu')\n",
         _class("torch.set_default_dtype(torch.half)", "torch.set_default_dtype(torch.float)"),
         _class("pass", "return True"),
+        # Which one it is depends on the machine.
+        "around = contextlib.nullcontext if os.getenv('FP32') else torch.cpu.amp.autocast\n",
+        f"if os.getenv('FP32'):\n{textwrap.indent(_generator('pass'), '    ')}"
+        "else:\n    def around():\n        return torch.autocast('cpu')\n",
+        "begin = time.time if os.getenv('TIMED') else model.eval\n" + _generator("begin()"),
+        "class Plain: pass\nowner = Plain() if os.getenv('PLAIN') else model\n"
+        + _generator("owner.training = False"),
     ],
 )
 def test_a_context_that_may_bear_on_the_forward_is_never_just_left_out(context):
@@ -98,6 +105,69 @@ def test_what_a_context_sets_counts_where_the_forward_reads_it(enter, leave, for
     program = program.replace("+     out", "      with around():\n          pass\n+     out")
     fix = _first_fix(STEPS.plus(helper + _generator(enter, leave)), program)
     assert not (fix and fix.safe)
+
+
+def test_a_context_that_the_caller_chooses_is_repeated():
+    STEPS.repairs(
+        """
+          def train(around=contextlib.nullcontext):
+              for x, y in batches:
+                  with around():
+                      out = model(x)
+                      step(mse_loss(out, y))
+        +         with around():
+        +             out = model(x)
+                  step(out.abs().mean())  # AB003
+
+          train()
+          train(functools.partial(torch.autocast, "cpu", cache_enabled=False))
+        """,
+        meant={
+            "step(out.abs().mean())": "with around(): z = model(x)\n        step(z.abs().mean())"
+        },
+        safe=True,
+    )
+
+
+@pytest.mark.parametrize(("changed", "safe"), [("gain", False), ("steps", True)])
+@pytest.mark.parametrize(
+    "forward",
+    [
+        "run = lambda x: model(x) * config.gain",
+        "run = model\nrun.register_forward_hook(lambda layer, x, out: out * config.gain)",
+        "def run(x): return model(x) * getattr(config, 'gain', 1)",
+        "def run(x, name='gain'): return model(x) * getattr(config, name)",
+        "def gain(): return config.gain\ndef scaled(out): return out * gain()\n"
+        "def run(x):\n    if os.getenv('SCALED'): x = scaled(x)\n    return model(x)",
+    ],
+)
+def test_a_setting_counts_however_the_forward_reads_it(forward, changed, safe):
+    program = f"""
+  for x, y in batches:
+      config.gain = 3
+      out = run(x)
+      step(mse_loss(out, y))
+      config.{changed} = 1
+      step(out.abs().mean())
+"""
+    setting = STEPS.plus(f"class Config: pass\nconfig = Config()\n{forward}\n")
+    fix = _first_fix(setting, program)
+    assert bool(fix and fix.safe) == safe
+
+
+@pytest.mark.parametrize(("change", "safe"), [("2 * x", True), ("x + torch.randn(3)", False)])
+def test_what_a_later_call_gives_the_forward_counts_too(change, safe):
+    program = f"""
+  def train(prepare):
+      for x, y in batches:
+          out = model(prepare(x))
+          step(mse_loss(out, y))
+          step(out.abs().mean())
+
+  train(lambda x: x)
+  train(lambda x: {change})
+"""
+    assert _first_fix(STEPS, program).safe == safe
 
 
 def test_a_timer_around_nothing_but_the_forward_goes_with_it():
