@@ -25,6 +25,8 @@ from autofix_backward.repairs.repair import (
 )
 from autofix_backward.rules.diagnosis import Diagnosis
 
+NEEDLESS_FLAG = "needless-retain-graph"
+
 
 def _same(line: FileLine) -> FileLine:
     return line
@@ -117,15 +119,24 @@ def _breaks(before: Run, after: Run, changes: Changes, attempts: Sequence[Attemp
         )
         # Code out of sight may save tensors, so it needs the flag.
         or not _retaining(before).isdisjoint(map(changes.original, _unretained(after)))
-        or _drops_a_flag_for_unread_code(before, after, changes)
+        or _drops_a_flag_for_unread_code(before, after, changes, attempts)
         or not _expected(before) <= set(map(changes.original, _expected(after)))
     )
 
 
-def _drops_a_flag_for_unread_code(before: Run, after: Run, changes: Changes) -> bool:
+def _drops_a_flag_for_unread_code(
+    before: Run, after: Run, changes: Changes, attempts: Sequence[Attempt]
+) -> bool:
     flagged, freeing = _retaining(before), (x for x in after.lifetimes.backwards if not x.retains)
     dropped = [x for x in freeing if changes.original(line_of(backward_location(x))) in flagged]
-    return bool(dropped) and any(map(Unseen(after, [after]).may_share, dropped))
+    if not dropped:
+        return False
+    unseen = Unseen(after, [after])
+    # A finding on the flag itself says what it assumes of a package, and leaves that to a review.
+    is_stated = any(x.rule.name == NEEDLESS_FLAG and x.basis for x, _ in attempts)
+    return any(
+        unseen.may_share(x) or (not is_stated and unseen.made_by_a_package(x)) for x in dropped
+    )
 
 
 def _expected(run: Run) -> set[FileLine]:

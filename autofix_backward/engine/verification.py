@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from autofix_backward.engine.replays import (
+    NEEDLESS_FLAG,
     Attempt,
     Outcome,
     Runner,
@@ -33,7 +34,6 @@ _MOST_ANALYSES = 60  # For one meaning of one finding.
 _MOST_FOLLOW_UPS = 4
 _MANY = 8  # From this many findings on, their first proved candidates are tried in one analysis.
 _LEAK = "graph-leak"
-_NEEDLESS_FLAG = "needless-retain-graph"
 _ORDER = "order"
 _CARRYING = ("accumulated-loss", "carried-state", "fed-back-output")
 _OTHER_MEANING = "you mean this: the code gives more evidence for the first fix"
@@ -89,7 +89,7 @@ class Verifier:
     def fixes(self, groups: Sequence[Sequence[Diagnosis]]) -> list[tuple[Fix, ...]]:
         meanings = [[_Meaning(group, each) for each in group[0].meanings()] for group in groups]
         # These come in rows, and one's fix leaves the others be.
-        for name in (_NEEDLESS_FLAG, _LEAK):
+        for name in (NEEDLESS_FLAG, _LEAK):
             row = [each[0] for each in meanings if each and each[0].group[0].rule.name == name]
             if len(row) > 1:
                 self._settle_together(row)
@@ -282,7 +282,7 @@ class Verifier:
 
     def _is_due(self, found: Diagnosis, repaired: Diagnosis, changes: Changes) -> bool:
         """Whether the same fix has to repair it."""
-        if found.rule.name == _NEEDLESS_FLAG:
+        if found.rule.name == NEEDLESS_FLAG:
             # Waste in a file that no fix may write is not reported, and stays.
             is_writable = self._may_write(found.where.source.path)
             return is_writable and not _is_unrelated_flag(found, repaired, changes)

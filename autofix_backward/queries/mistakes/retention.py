@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import chain
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ from autofix_backward.queries.places import Location, body_of, frames, is_true, 
 from autofix_backward.queries.premises import assume, is_weak
 from autofix_backward.queries.run import Run
 from autofix_backward.queries.usage import ELEMENT, part_of
+from autofix_backward.queries.values.packages import PackageValues
 from autofix_backward.syntax.calls import callee, keyword_value, last_name
 from autofix_backward.syntax.flow import header
 from autofix_backward.syntax.nesting import nesting_of
@@ -114,7 +116,10 @@ class Unseen:
     def assumed(self, backward: Backward) -> Iterator[Basis]:
         """That nothing out of sight reaches the graph again."""
         yield from self._doubts
-        yield from self._within(backward)
+        within = list(self._within(backward))
+        yield from within
+        if not within and (made := self.made_by_a_package(backward)):
+            yield assume(Kind.MAKES_GRAPH, made, f"{made.quoted} has no graph")
         yield from self._around(backward)
         for frame in frames(backward.execution):
             for statement in statements_in(body_of(frame), nested=False):
@@ -132,6 +137,17 @@ class Unseen:
         )
         doubts = chain(_taken_for_cuts(run), self._within(backward))
         return any(hidden) or any(map(is_weak, doubts))
+
+    @cached_property
+    def _package_values(self) -> PackageValues:
+        return PackageValues(self._run)
+
+    def made_by_a_package(self, backward: Backward) -> Location | None:
+        """It may have built a graph on import or from constants, and give that to every step."""
+        lifetimes = self._run.lifetimes
+        if self._run.start == MAIN and len(lifetimes.backwards) == 1:
+            return None
+        return self._package_values.behind(lifetimes.graph_of(backward))
 
     def _within(self, backward: Backward) -> Iterator[Basis]:
         """Any unread part of the graph may tie it to the next, whatever it is guessed to be."""

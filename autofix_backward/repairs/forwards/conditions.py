@@ -9,11 +9,11 @@ from collections.abc import Iterator, Sequence
 from autofix_backward.facts.containers import Object
 from autofix_backward.facts.executions import FOREVER, Execution, Frame, Syntax
 from autofix_backward.facts.values import Value
-from autofix_backward.queries.effects import inputs
+from autofix_backward.queries.effects import inputs, surroundings
 from autofix_backward.queries.effects.actions import Action, seen_in
 from autofix_backward.queries.effects.purity import REPLACING_WEIGHTS, CallEffect
 from autofix_backward.queries.gaps import leaves_within, within_reach
-from autofix_backward.queries.places import locate
+from autofix_backward.queries.places import Location, locate
 from autofix_backward.queries.run import Run
 from autofix_backward.repairs.forwards.slices import Refused, Slice
 from autofix_backward.syntax.calls import callee
@@ -76,6 +76,16 @@ def of_contexts(slice_: Slice, execution: Execution) -> Iterator[str]:
             site = seen_in(context.frame, action.execution, action.site)
             if site in header(context.syntax):
                 yield claim(action)
+
+
+def of_surroundings(slice_: Slice, execution: Execution) -> Iterator[str]:
+    own = [each.syntax for each in slice_.contexts(execution)]
+    paths, new = slice_.evidence.paths, slice_.point.execution
+    return map(mode_claim, surroundings.differences(paths, slice_.lookup, execution, new, own))
+
+
+def mode_claim(setter: Location) -> str:
+    return f"{setter.quoted} does not change what the forward computes at its new place"
 
 
 def of_later_calls(slice_: Slice) -> Iterator[str]:

@@ -70,6 +70,7 @@ class Repetition:
             for text in (
                 *conditions.of_modes(slice_, execution, times, later),
                 *conditions.of_contexts(slice_, execution),
+                *conditions.of_surroundings(slice_, execution),
                 *conditions.of_frozen(slice_, execution, times[-1]),
             ):
                 self._claims.append((None, text))

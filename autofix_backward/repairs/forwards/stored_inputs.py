@@ -13,12 +13,12 @@ from autofix_backward.facts.graph import Node, Tensor, ancestors
 from autofix_backward.facts.values import Value
 from autofix_backward.project.source import Source
 from autofix_backward.queries import gaps
-from autofix_backward.queries.effects import inputs
+from autofix_backward.queries.effects import inputs, surroundings
 from autofix_backward.queries.effects.purity import CallEffect
 from autofix_backward.queries.lookup import assigned
 from autofix_backward.queries.places import Location, body_of, frames, locate, unused_name
 from autofix_backward.queries.reuse import ReuseEvidence
-from autofix_backward.repairs.forwards.conditions import claim
+from autofix_backward.repairs.forwards.conditions import claim, mode_claim
 from autofix_backward.repairs.forwards.slices import Refused
 from autofix_backward.repairs.repair import Obligation, Plans, Repair, replacing, unproved
 from autofix_backward.syntax import names
@@ -110,6 +110,7 @@ class _StoredInputs:
             raise Refused
         self._source = executions[0].source
         self._fresh: set[Execution] = set()  # What they store or pass on has been computed again.
+        self._readers: list[Execution] = []  # Where the forward runs from now on.
         self._outdated: list[Location] = []  # Reads that are not for the loss, after an update.
         self._body = names.own_statements(body_of(executions[0].frame))
         self._variables = {name for each in statements for name in names.writes(each)}
@@ -173,6 +174,7 @@ class _StoredInputs:
             made = getattr(load.value, "node", None)
             if made is None or self._history.events(Update, made.time, load.time):
                 self._outdated.append(locate(load.execution, read))
+        self._readers.append(loads[0].execution)
         self._fresh.update(_statement_around(each.execution) for each in loads)
         return replacing(Location(self._source, read), self._called_on(loads[0], read.id))
 
@@ -201,6 +203,7 @@ class _StoredInputs:
         for use in self._evidence.later_uses:
             if not any(hop.load.expression in found for hop in self._evidence.route(use)):
                 raise Refused
+        self._readers += (load.execution for load, _ in found.values())
         return [replacing(locate(x.execution, x.expression), text) for x, text in found.values()]
 
     def _computed(self, load: Load) -> str | None:
@@ -253,6 +256,10 @@ class _StoredInputs:
                 has_graph = is_argument and any(getattr(x, "node", None) for x in read.data)
                 if changes or has_graph or read.is_iterator:
                     claims.append(f"{read.location.quoted} stays as it is once it is stored")
+        for old in {each.execution.syntax: each.execution for each in self._makers[::-1]}.values():
+            for new in self._readers:
+                setters = surroundings.differences(evidence.paths, self._lookup, old, new)
+                claims += map(mode_claim, setters)
         claims += (f"{each.quoted} does not read the entries" for each in self._unseen_readers())
         yield from map(unproved, sorted(set(claims)))
         yield Obligation(not evidence.trace.gave_up, "every read of the entries has been seen")

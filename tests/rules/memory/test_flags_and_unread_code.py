@@ -28,6 +28,8 @@ def teach(x):
 def table(rows):
     return teacher(torch.ones(rows, 3)).tanh()
 
+TABLE = table(6)
+
 def load(x):
     return [(x, x), (-x, x)]
 
@@ -158,6 +160,31 @@ UNCERTAIN = {
     "an object": loop("targets = vendor.Targets(big)", "model(targets.table)"),
     "made from constants": loop("soft = vendor.table(6)", "model(soft)"),
     "made from constants, and indexed": loop("soft = vendor.table(6)", "model(x) + soft[0]"),
+    "made from constants, and scaled": loop("soft = vendor.table(6)", "model(soft * x)"),
+    "made from constants, and joined": loop(
+        "rows = []; rows.append(vendor.table(6))", "model(torch.stack([*rows, x]).sum(0))"
+    ),
+    "made from constants, by a helper": loop(
+        "def make(): return vendor.table(6).exp()\nsoft = make()", "model(soft * x)"
+    ),
+    "made from constants, as a default": loop(
+        "def run(x, soft=vendor.table(6)): return model(soft * x)", "run(x)"
+    ),
+    "made from constants, for a model": loop(
+        "class Scaled(nn.Module):\n"
+        "    def __init__(self, soft): super().__init__(); self.register_buffer('by', 2 * soft)\n"
+        "    def forward(self, x): return model(self.by * x)\n"
+        "scaled = Scaled(vendor.table(6))",
+        "scaled(x)",
+    ),
+    "made from constants, in a dict": loop("d = {'soft': vendor.table(6)}", "model(d['soft'] * x)"),
+    "made on import": loop("", "model(vendor.TABLE)"),
+    "made on import, and added": loop("", "model(x) + vendor.TABLE"),
+    "made on import, and converted": loop("soft = vendor.TABLE.to('cpu')", "model(x - soft)"),
+    "made on import, for a lambda": loop("mix = lambda x: x * vendor.TABLE", "model(mix(x))"),
+    "made on import, and imported": loop("from vendor import TABLE", "model(TABLE * x)"),
+    "made on import, and imported with all": loop("from vendor import *", "model(TABLE * x)"),
+    "made on import, as batches": loop("batches = [(vendor.TABLE * x, y) for x, y in batches]"),
     "a loader": loop("batches = vendor.load(vendor.teach(pool))"),
 }
 
@@ -211,6 +238,24 @@ def test_unread_code_that_cannot_get_at_the_graph_changes_nothing(before):
 
 
 @pytest.mark.parametrize(
+    ("before", "forward"),
+    [
+        ("soft = vendor.table(6).detach()", "model(soft * x)"),
+        ("soft = torch.ones(len(vendor.TABLE), 3)", "model(soft * x)"),
+        ("big = nn.Linear(vendor.teacher.in_features, 3)", "model(big(x))"),
+        ("print(vendor.TABLE.shape)", "model(x.to(vendor.TABLE.device))"),
+    ],
+)
+def test_a_package_value_that_gives_the_graph_nothing_changes_nothing(before, forward):
+    repairs(before, forward, safe=True)
+
+
+def test_a_flag_behind_a_package_value_is_dropped_after_review():
+    assumes = ["`vendor.teacher.bias` has no graph"]
+    repairs("pass", "model(x + vendor.teacher.bias)", safe=False, assumes=assumes)
+
+
+@pytest.mark.parametrize(
     ("before", "target"),
     [
         ("soft = vendor.soften(big(pool))", "soft"),
@@ -234,3 +279,13 @@ def test_another_repair_leaves_a_flag_that_unread_code_needs(before, target):
         repaired = done.project.source(done.project.root / "train.py").text
     UNREAD.fails(textwrap.dedent(program) + VENDOR, raises="inplace operation")
     UNREAD.accepts(repaired.removeprefix(UNREAD.set_up) + VENDOR)
+
+
+def test_another_repair_drops_no_flag_safely_that_a_package_value_needs():
+    program = loop("h = torch.ones(6, 3)", "h").replace(
+        "    loss =", "    h = model(x + vendor.TABLE * h).tanh()\n    loss ="
+    )
+    assert_needed(program.replace("* h)", "* h.detach())"))
+    (finding,) = UNREAD.findings(program)
+    assert finding.fixes
+    assert not any(fix.safe for fix in finding.fixes)

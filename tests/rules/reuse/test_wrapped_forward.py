@@ -4,7 +4,9 @@ import textwrap
 
 import pytest
 
+from autofix_backward.engine.apply import best_fix
 from tests.harness import checked
+from tests.running import assert_same_training
 from tests.settings import MODEL
 
 STEPS = MODEL.plus(
@@ -256,3 +258,148 @@ def test_one_progress_bar_serves_the_forward_and_the_training():
         meant={"table.T": "propagate(2).T"},
         safe=True,
     )
+
+
+CLOSURE = """
+solver = torch.optim.LBFGS(model.parameters(), max_iter=3)
+for x, y in batches:
+    out = model(x)
+    {above}
+    def closure():
+        solver.zero_grad()
+        loss = mse_loss(out.float(), y)
+        loss.backward()
+        return loss
+    {call}
+"""
+HALF = "torch.autocast('cpu', cache_enabled=False)"
+CALLERS = STEPS.plus(
+    f"""
+    def halved(function):
+        def call():
+            with {HALF}:
+                return function()
+        return call
+
+    def halved_on_request(function):
+        def call():
+            if not os.getenv("FP32"):
+                with {HALF}:
+                    return function()
+            return function()
+        return call
+
+    def switched(function):
+        def call():
+            torch.set_autocast_enabled("cpu", True)
+            loss = function()
+            torch.set_autocast_enabled("cpu", False)
+            return loss
+        return call
+
+    def timed(function):
+        def call():
+            start = time.time()
+            loss = function()
+            spent.append(time.time() - start)
+            return loss
+        return call
+
+    @torch.no_grad()
+    def descend(evaluate):
+        with torch.enable_grad():
+            evaluate()
+        opt.step()
+        torch.enable_grad()(evaluate)()
+    """
+)
+SOLVE = "solver.step(closure)"
+
+
+def _trained_by_safe_fixes(setting, program):
+    """The run of the repaired program, if there is a safe fix."""
+    with checked({"train.py": setting.set_up + program}) as repairs:
+        assert repairs.findings
+        done = repairs.apply_all(lambda finding: best_fix(finding, unsafe=False))
+        text = done.project.source(done.project.root / "train.py").text
+    return setting._run(text, None) if done.applied else None
+
+
+@pytest.mark.parametrize(
+    ("above", "call", "safe"),
+    [
+        ("@torch.enable_grad()", SOLVE, True),
+        ("@timed", SOLVE, True),
+        ("", "descend(closure)", True),
+        ("", f"with contextlib.nullcontext(): {SOLVE}", True),
+        (f"@{HALF}", SOLVE, False),
+        ("@halved", SOLVE, False),
+        ("@halved_on_request", SOLVE, False),
+        ("@switched", SOLVE, False),
+        ("", "solver.step(halved(closure))", False),
+        ("", f"with {HALF}: {SOLVE}", False),
+        ("", f"{SOLVE}\n    with {HALF}: {SOLVE}", False),
+        ("", f"if os.getenv('FP32'): {SOLVE}\n    else:\n        with {HALF}: {SOLVE}", False),
+        ("", f"if not os.getenv('FP32'): closure = {HALF}(closure)\n    {SOLVE}", False),
+        (
+            "",
+            f"with contextlib.ExitStack() as stack: stack.enter_context({HALF}); {SOLVE}",
+            False,
+        ),
+    ],
+)
+def test_a_forward_goes_safely_only_into_a_closure_that_runs_in_its_mode(above, call, safe):
+    program = CLOSURE.format(above=above, call=call)
+    CALLERS.fails(program)
+    repaired = _trained_by_safe_fixes(CALLERS, program)
+    assert bool(repaired) == safe
+    if repaired:
+        meant = CALLERS.set_up + program.replace("out.float()", "model(x)")
+        assert_same_training(repaired, CALLERS._run(meant, None))
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        f"""
+        for x, y in batches:
+            out = model(x)
+            with {HALF}:
+                for _ in range(2):
+                    step(mse_loss(out.float(), y))
+        """,
+        f"""
+        @{HALF}
+        def fit(out, x, y):
+            for _ in range(2):
+                step(mse_loss(out.float(), y))
+
+        for x, y in batches:
+            out = model(x)
+            fit(out, x, y)
+        """,
+        f"""
+        class Fitter:
+            @{HALF}
+            def __init__(self):
+                self.out = model(batches[0][0])
+
+            def fit(self):
+                for _, y in batches:
+                    step(mse_loss(self.out.float(), y))
+
+        Fitter().fit()
+        """,
+        # The repeat would get the weights as they were cast before the update.
+        """
+        for x, y in batches:
+            with torch.autocast("cpu"):
+                out = model(x)
+                step(mse_loss(out.float(), y))
+                step(out.abs().mean())
+        """,
+    ],
+)
+def test_a_forward_never_safely_enters_or_leaves_a_mode(program):
+    STEPS.fails(program)
+    assert not _trained_by_safe_fixes(STEPS, textwrap.dedent(program))
