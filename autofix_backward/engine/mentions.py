@@ -140,7 +140,8 @@ class Mentions:
     def of_any_module(self, defined: Defined) -> Iterator[Mention]:
         """Where its name, or its class's, is read from a module that is chosen at run time."""
         name = defined.cls or defined.name
-        for uses in self._having(self._files.loading_any, name, defined):
+        loaders = [each for each in self._files.loading_any if name in self._files.text(each)]
+        for uses in self._having(loaders, name, defined):
             modules = {
                 ast.unparse(target)
                 for node in ast.walk(uses.source.tree)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import os
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable
 from pathlib import Path
 
@@ -13,7 +13,8 @@ from autofix_backward.project.reading import read_source
 from autofix_backward.project.source import Source
 
 _TEXT_BUDGET = 8_000_000  # Bytes of files that are only read.
-_TREE_BUDGET = 1_000_000  # Characters of code that is parsed, unless one analysis needs more.
+_TREE_BUDGET = 1_000_000  # Characters of code that is parsed, unless an analysis needs more.
+_RECENT = 16  # Analyses.
 _TREE_PER_CHARACTER = 40  # Bytes.
 
 _Stamp = tuple[int, int, int] | None
@@ -57,7 +58,7 @@ class Disk:
         self._texts = _SourceCache(_text_size)
         self._trees = _SourceCache(_parsed_size)
         self._handed_out: set[Path] = set()  # Since `trim`. Its texts may have been parsed.
-        self._tree_budget = _TREE_BUDGET
+        self._lately_used: deque[int] = deque(maxlen=_RECENT)
         self._kept: dict[Path, Source] = {}
         self._stamps: dict[Path, _Stamp] = {}
 
@@ -91,8 +92,8 @@ class Disk:
                 self._trees.add(source)
             used += _parsed_size(source) if (source := self._trees.get(path)) else 0
         # The next script may need as much of a large library, which has been in memory anyway.
-        self._tree_budget = max(self._tree_budget, used)
-        while self._trees.size > self._tree_budget:
+        self._lately_used.append(used)
+        while self._trees.size > max(_TREE_BUDGET, *self._lately_used):
             self._trees.pop_oldest()
 
     def refresh(self) -> set[Path]:

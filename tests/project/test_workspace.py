@@ -118,15 +118,15 @@ def test_refresh_sees_changed_and_new_files(project):
     assert project.resolve(path, "new") == project.root / "new.py"
 
 
-def test_no_more_trees_are_kept_than_one_analysis_has_needed(tmp_path):
+def test_many_trees_are_kept_only_while_analyses_need_them(tmp_path):
     files = {f"m{number}.py": "#" * 400_000 + "\n" for number in range(40)}
     project = Project(write_tree(tmp_path, files))
-    trees = [weakref.ref(project.source(tmp_path / name).tree) for name in list(files)[:25]]
+    trees = [weakref.ref(project.source(tmp_path / name).tree) for name in list(files)[:20]]
     assert project.source(tmp_path / "m0.py").tree is trees[0]()
     project.trim()
     assert all(tree() for tree in trees)
-    for name in list(files)[25:]:
+    for name in list(files)[20:]:
         trees.append(weakref.ref(project.source(tmp_path / name).tree))
         project.trim()
     gc.collect()
-    assert sum(tree() is not None for tree in trees) == 25
+    assert 0 < sum(tree() is not None for tree in trees) < 10
