@@ -10,11 +10,12 @@ from autofix_backward.facts.events import Store
 from autofix_backward.facts.executions import Execution
 from autofix_backward.facts.graph import LAYER, LOSS, Node, Tensor, Unknown, in_order
 from autofix_backward.facts.values import Const
+from autofix_backward.libraries.torch.operations import RANDOM
 from autofix_backward.queries.places import total_of, walk
 from autofix_backward.queries.reuse import ReuseEvidence, Use
 from autofix_backward.queries.values.starts import temporary_for
 from autofix_backward.syntax.calls import callee
-from autofix_backward.syntax.flow import uses
+from autofix_backward.syntax.flow import header, uses
 from autofix_backward.syntax.names import names_in, own_statements
 
 _SEQUENCE_LAYERS = ("RNN", "GRU", "LSTM")
@@ -51,11 +52,16 @@ def advances_on_data(evidence: ReuseEvidence) -> bool:
 def follows_the_loop(evidence: ReuseEvidence) -> bool:
     """The new input depends on the loop's variable, as a stream does and fresh noise does not."""
     step = evidence.previous_step
-    if evidence.earlier.framework or not step.is_pass or not variables(step):
+    if evidence.earlier.framework or not step.is_pass:
         return True
     given: set[Hashable] = set(variables(step))
+    has_variable = bool(given)
+    if not has_variable and not isinstance(step.syntax, ast.While):
+        return True
     for store in data_stores(evidence):
-        if given & names_read([store.execution]):
+        # Without a variable, all that is not drawn may be the next part of a stream.
+        is_drawn = not RANDOM.isdisjoint(map(callee, header(store.execution.syntax)))
+        if given & names_read([store.execution]) or not (has_variable or is_drawn):
             given.add(store.key)
     return not given.isdisjoint(names_read(making(evidence)))
 
@@ -81,7 +87,12 @@ def variables(execution: Execution) -> set[str]:
     """Those of a `for`; or the counters that a `while` tests and advances."""
     loop = execution.syntax
     if isinstance(loop, ast.While):
-        return names_in(loop.test) & names_in(*filter(None, map(total_of, own_statements([loop]))))
+        statements = own_statements([loop])
+        ends = (
+            x for x in statements if isinstance(x, ast.If) and isinstance(x.body[-1], ast.Break)
+        )
+        counters = {each.id for each in map(total_of, statements) if isinstance(each, ast.Name)}
+        return counters & names_in(loop.test, *(each.test for each in ends))
     return names_in(loop.target) if isinstance(loop, ast.For) else set()
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterable, Iterator
 
 from autofix_backward.facts.events import Store
@@ -57,14 +58,21 @@ def _passes_it(point: InsertionPoint, statement: ast.stmt, following: ast.stmt) 
     return not isinstance(statement, ast.Return | ast.Raise)
 
 
-def _bypassing(point: InsertionPoint, start: ast.stmt) -> set[ast.stmt]:
+def _interrupts_itself(evidence: ReuseEvidence) -> bool:
+    """A program that raises KeyboardInterrupt uses it as any other error."""
+    sources = {module.source for run in evidence.paths for module in run.modules}
+    return any(re.search(r"\braise +KeyboardInterrupt\b", each.code) for each in sources)
+
+
+def _bypassing(evidence: ReuseEvidence, point: InsertionPoint, start: ast.stmt) -> set[ast.stmt]:
     """All that can run after `start` and before the new statement does."""
     flow = flow_in(point.execution.frame)
+    # No place is proof against Ctrl-C, which may come between any two statements.
+    excused = () if flow.interrupted and _interrupts_itself(evidence) else flow.interrupted
 
     def following(statement: ast.stmt) -> list[ast.stmt]:
-        # No place is proof against Ctrl-C, which may come between any two statements.
         ways = flow.successors[statement]
-        ways = [x for x in ways if x not in flow.interrupted or isinstance(statement, ast.Raise)]
+        ways = [x for x in ways if x not in excused or isinstance(statement, ast.Raise)]
         return [x for x in ways if not _passes_it(point, statement, x)]
 
     return reachable(following(start), following)
@@ -91,9 +99,11 @@ def is_reached(evidence: ReuseEvidence, point: InsertionPoint) -> Obligation:
     if point.side == "after" and isinstance(point.execution.expression, ast.Yield):
         is_proved = _yields_once_per_backward(evidence, point)
     elif point.side == "after":
-        is_proved = earlier is not None and _bypassing(point, earlier).isdisjoint((later, EXIT))
+        is_proved = earlier is not None and _bypassing(evidence, point, earlier).isdisjoint(
+            (later, EXIT)
+        )
     elif later is not None:
-        is_proved = later not in _bypassing(point, earlier or ENTRY)
+        is_proved = later not in _bypassing(evidence, point, earlier or ENTRY)
     else:  # It is in a callee, above the statement that takes the old graph up.
         is_proved = point.execution in evidence.first_use.execution.outwards()
     return Obligation(is_proved, "every pass that calls backward reaches the new line")

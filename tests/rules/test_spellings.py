@@ -1,6 +1,7 @@
 """Another spelling gets the same repair, and is safe only where it adds no doubt."""
 
 import re
+import textwrap
 from dataclasses import replace
 
 import pytest
@@ -426,3 +427,154 @@ for _ in range(3):
 """
     edits = _first_fix(replace(DATA, set_up=""), program).edits
     assert "layers.ModuleList(" in "".join(each.text for each in edits)
+
+
+def _has_safe_fix(setting, program):
+    (finding,) = setting.findings(program)
+    return any(fix.safe for fix in finding.fixes)
+
+
+@pytest.mark.parametrize(
+    ("start", "is_safe"),
+    [
+        ("t = torch.zeros(1, 3); self.h = t", True),
+        ("self.h = next(self.parameters()).new_zeros(1, 3)", True),
+        ("self.h = torch.zeros(1, 3); self.h[0, 0] = 1", False),
+        ("t = torch.empty(1, 3); self.h = t; nn.init.ones_(self.h)", False),
+        ("self.h = torch.zeros(1, 3); self.h.data.fill_(1)", False),
+        ("self.h = torch.full((1, 3), 1.0 * next(levels))", False),
+        (
+            "if os.getenv('COLD'): self.h = torch.zeros(1, 3)\nelse: self.h = torch.ones(1, 3)",
+            False,
+        ),
+        ("self.h = torch.zeros(1, 3)\nif os.getenv('WARM'): self.h = torch.ones(1, 3)", False),
+    ],
+)
+def test_a_reset_is_safe_only_if_it_gives_the_whole_first_value(start, is_safe):
+    program = f"""
+import os
+levels = iter(range(9))
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.rnn = nn.GRU(3, 3)
+{textwrap.indent(start, " " * 8)}
+
+    def forward(self, x):
+        out, self.h = self.rnn(x, self.h)
+        return out
+
+net = Net()
+opt = torch.optim.SGD(net.parameters(), lr=0.1)
+for x, y in torch.utils.data.DataLoader(batches, batch_size=None, shuffle=True):
+    opt.zero_grad()
+    mse_loss(net(x), y).backward()
+    opt.step()
+"""
+    DATA.fails(program)
+    assert _has_safe_fix(DATA, program) == is_safe
+
+
+REPORT = "print([p.grad.norm() for p in net.parameters() if p.grad is not None])"
+
+
+@pytest.mark.parametrize(
+    ("decorator", "is_safe"),
+    [
+        ("@contextlib.contextmanager\ndef around():\n    yield\n    print('done')", True),
+        (f"@contextlib.contextmanager\ndef around():\n    yield\n    {REPORT}", False),
+        (
+            "class around(contextlib.ContextDecorator):\n    def __enter__(self): pass\n"
+            f"    def __exit__(self, *error): {REPORT}",
+            False,
+        ),
+    ],
+)
+def test_a_context_as_a_decorator_may_read_the_gradients_of_a_deleted_call(decorator, is_safe):
+    program = f"""
+import contextlib
+{decorator}
+
+class Net(Base):
+    @around()
+    def training_step(self, batch):
+        loss = mse_loss(self.cell(batch[0]), batch[1])
+        loss.backward()
+        return loss
+"""
+    LIGHTNING.fails(program)
+    assert _has_safe_fix(LIGHTNING, program + LIGHTNING.end) == is_safe
+
+
+def test_a_cut_is_not_skipped_by_an_interrupt_that_the_program_raises():
+    CELL.repairs(
+        """
+          def check(step):
+              if step == 1:
+                  raise KeyboardInterrupt
+
+          h = torch.zeros(6, 3)
+          for step, (x, y) in enumerate(batches):
+        +     h = h.detach()
+              try:
+                  h = cell(x, h)  # AB002
+                  opt.zero_grad()
+                  mse_loss(h, y).backward()
+                  check(step)
+                  opt.step()
+              except KeyboardInterrupt:
+                  continue
+        """,
+        meant={"cell(x, h)": "cell(x, h.data)"},
+        second="h = torch.zeros(6, 3)",
+        safe=True,
+    )
+
+
+@pytest.mark.parametrize("size", ["lambda: len(seen)", "seen.__len__"])
+def test_a_list_that_the_loss_reads_through_a_callable_is_no_mere_log(size):
+    program = f"""
+def learn():
+    for term in terms:
+        seen.append(1)
+    opt.zero_grad()
+    (sum(terms) / size()).backward()
+    opt.step()
+
+terms, seen = [], []
+size = {size}
+for epoch in range(3):
+    for x, y in batches:
+        terms.append(mse_loss(model(x), y))
+    learn()
+"""
+    MODEL.fails(program)
+    fix = _first_fix(MODEL, program)
+    assert not fix.safe or any("seen.clear()" in each.text for each in fix.edits)
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "while True:\n    step += 1\n    if step > 4: break",
+        "while run['step'] < 4:\n    run['step'] += 1",
+        "while len(log) < 4:\n    log.append(0)",
+    ],
+)
+@pytest.mark.parametrize(
+    ("data", "is_safe"),
+    [("batches[(step + run['step'] + len(log)) % 4][0]", True), ("torch.randn(6, 3)", False)],
+)
+def test_noise_is_no_stream_however_a_while_ends(loop, data, is_safe):
+    program = f"""
+point, step, run, log = torch.randn(6, 3), 0, dict(step=0), []
+{loop}
+    x = {data}
+    point = model(point) * x
+    opt.zero_grad()
+    point.pow(2).mean().backward()
+    opt.step()
+"""
+    MODEL.fails(program)
+    assert _first_fix(MODEL, program).safe == is_safe

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from autofix_backward.facts.containers import Seq
+from autofix_backward.facts.events import WriteKind
 from autofix_backward.facts.graph import Tensor, Unknown
 from autofix_backward.facts.values import NONE, Call, Value
 from autofix_backward.interpreter import loops
@@ -31,6 +32,8 @@ def initialise(m: Machine, call: Call) -> Value:
     tensor = call.get(0, "tensor") or m.unknown()
     if isinstance(tensor, Tensor):
         _overwrite(m, call, [tensor], not tensor.is_data)
+        if type(tensor) is Tensor and not (tensor.parameter or tensor.node):
+            writes.record(m, tensor, call.site, WriteKind.METHOD)
     return tensor
 
 

@@ -17,7 +17,7 @@ from autofix_backward.syntax.names import assignment, is_read
 _ONLY_READ = frozenset(
     """
     FloatTensor Variable children device dict enumerate getattr hasattr isinstance items len list
-    max min modules next no_grad parameters range super tuple type values zip
+    max min modules no_grad parameters range super tuple type values zip
     """.split()
 )
 _UNINITIALISED = ("new", "new_empty", "empty", "empty_like", "FloatTensor")
@@ -79,6 +79,8 @@ class Setters:
             made_by = getattr(getattr(receiver, "func", None), "attr", "")
             is_new = made_by in _UNINITIALISED or made_by.startswith(("zeros", "ones"))
             return is_new or self._is_state(receiver) or self._is_new_list(receiver, call)
+        if name == "next":  # Only an iterator that is made on the spot gives the same item again.
+            return all(isinstance(each, ast.Call | ast.GeneratorExp) for each in call.args[:1])
         target = self._calls.get(call)
         layer = target.attributes.get(name) if receiver and isinstance(target, Object) else target
         if isinstance(layer, Object) and layer.cls is None and _has_weights(layer):

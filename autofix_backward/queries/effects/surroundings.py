@@ -28,7 +28,7 @@ _NEUTRAL = frozenset(
     torch.autograd.set_detect_anomaly torch.profiler.record_function torch.profiler.profile
     torch.autograd.profiler.record_function contextlib.nullcontext functools.wraps open
     staticmethod classmethod property typing.override typing.final tqdm.tqdm tqdm.trange
-    tqdm.auto.tqdm tqdm.auto.trange
+    tqdm.auto.tqdm tqdm.auto.trange contextlib.contextmanager
     """.split()
 )
 _SETTERS = ("set_autocast", "set_default_", "set_float32_matmul", "enter_context", "__enter__")
@@ -122,6 +122,22 @@ def _of_functions(
             if isinstance(statement, ast.With) and statement not in ran:
                 if not called.isdisjoint(map(callee, walk(statement.body))):
                     yield from _managers(frame.module.source, statement)
+
+
+def unfollowed_wrappers(lookup: Lookup, execution: Execution, frame: Frame) -> Iterator[Location]:
+    """The program's decorators of that frame whose code did not run, as a `contextmanager`'s."""
+    assert frame.function
+    around = frames(execution)
+    ran = {each.function.syntax for each in around if each.function}
+    for wrapper in _wrappers(frame):
+        assert isinstance(wrapper.syntax, ast.expr)
+        written = getattr(wrapper.syntax, "func", wrapper.syntax)
+        decorator = lookup.value(frame.function.closure, written, frame.start)
+        if isinstance(decorator, Function) and not ran.isdisjoint(ast.walk(decorator.syntax)):
+            continue
+        is_torchs = origin(wrapper.source.tree, written).startswith("torch.")
+        if not (is_torchs or _passes_on(lookup, frame, wrapper, {x.call for x in around})):
+            yield wrapper
 
 
 def _wrappers(frame: Frame) -> Iterator[Location]:

@@ -9,12 +9,13 @@ from functools import cached_property
 from autofix_backward.facts.events import Update, Zeroing
 from autofix_backward.facts.executions import Execution
 from autofix_backward.facts.graph import Backward, Tensor
-from autofix_backward.queries.effects import blocks, duplicates, gradients
+from autofix_backward.queries.effects import blocks, duplicates, gradients, surroundings
 from autofix_backward.queries.effects.gradients import GradientAccess, value_of
 from autofix_backward.queries.gaps import leaves_within
 from autofix_backward.queries.places import (
     Location,
     flow_in,
+    frames,
     is_variable,
     locate,
     torch_name,
@@ -171,10 +172,23 @@ class Deletion:
                 ),
                 Obligation(not caller, f"the caller{line} does not rely on this backward"),
                 Obligation(not hooks, "nothing needs what a hook records during this call"),
+                *(
+                    unproved(f"{x.quoted} does not need the gradients of this call")
+                    for x in self._wrappers_between()
+                ),
             ],
             # Without the author's own step, the steps are counted differently.
             lambda x, _: duplicates.is_same_call(x, needless) or bool(self._optimizer_calls),
         )
+
+    def _wrappers_between(self) -> Iterator[Location]:
+        """What a decorator does once its function returns comes before the other backward."""
+        needless, kept = self.needless, self.kept
+        still_running = () if is_automatic(kept) else frames(kept.execution)
+        for frame in frames(needless.execution) if needless.time < kept.time else ():
+            if frame.function and frame not in still_running:
+                lookup = self._evidence.actions.lookup
+                yield from surroundings.unfollowed_wrappers(lookup, needless.execution, frame)
 
     def _keeps_its_weight(self) -> bool:
         """The other call takes the loss as it is; or this one's gradient is thrown away."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from autofix_backward.facts.containers import Container, Seq, holds_graph
 from autofix_backward.facts.events import Load, Store
 from autofix_backward.facts.executions import Execution
-from autofix_backward.facts.values import Const
+from autofix_backward.facts.values import Const, Method
 from autofix_backward.queries.places import locate, total_of
 from autofix_backward.queries.reuse import ReuseEvidence
 from autofix_backward.repairs.insertion import InsertionPoint, is_conditional
@@ -41,7 +41,10 @@ def beside(evidence: ReuseEvidence, terms: Sequence[Execution]) -> Counters:
         added = [each for each in recent if each.holder is items]
         return is_kept and (len(added) >= least or any(map(_joins, added)))
 
-    values = (x.value for x in evidence.trace.loads if x.execution in making and not _appends(x))
+    values = [x.value for x in evidence.trace.loads if x.execution in making and not _appends(x)]
+    values += (
+        x.receiver for by, _, x in evidence.trace.calls if isinstance(x, Method) and by in making
+    )
     lists = [x for x in dict.fromkeys(values) if isinstance(x, Seq) and not holds_graph(x)]
     read = {key for execution in making for key in _keys_read(execution)}
     stale = list(filter(is_stale, lists))
@@ -105,7 +108,7 @@ def _keys_read(execution: Execution) -> set[Hashable]:
 def _making(evidence: ReuseEvidence, complete: int, stores: Sequence[Store]) -> list[Execution]:
     """From the graph, back through plain values, and into and out of calls."""
     trace, until = evidence.trace, evidence.backward.time
-    executions = evidence.history.started(complete + 1, until)
+    executions = [*evidence.history.started(complete + 1, until), *trace.lambdas]
     found = list(dict.fromkeys(x.execution for x in evidence.path if complete < x.time < until))
     for execution in found:
         keys = _keys_read(execution)

@@ -12,8 +12,10 @@ from autofix_backward.facts.containers import (
     Object,
     holds_graph,
     identity,
+    tensors_in,
 )
 from autofix_backward.facts.events import Store
+from autofix_backward.facts.executions import Execution
 from autofix_backward.facts.graph import Tensor
 from autofix_backward.facts.scopes import Function
 from autofix_backward.facts.values import Value
@@ -34,8 +36,9 @@ from autofix_backward.repairs.holders import unshadowed
 from autofix_backward.repairs.insertion import InsertionPoint
 from autofix_backward.repairs.repair import Draft, Obligation, Plans, spliced
 from autofix_backward.repairs.resets import walks
+from autofix_backward.syntax.calls import last_name
 from autofix_backward.syntax.flow import uses
-from autofix_backward.syntax.names import names_in
+from autofix_backward.syntax.names import is_target, names_in
 from autofix_codemods.plans import Plan
 
 _FEW_CALLS = 3  # More read better as one walk over the model.
@@ -124,11 +127,13 @@ def by_first_value(
 def _again(
     evidence: ReuseEvidence, point: InsertionPoint, store: Store, setters: Setters
 ) -> Iterator[tuple[tuple[Source, Plan], Obligation]]:
-    def is_the_same(code: Location, has_same_names: bool) -> Obligation:
+    def is_the_same(code: Location, made_by: Execution, has_same_names: bool) -> Obligation:
         return Obligation(
             has_same_names
             and setters.only_set_it(code.syntax)
-            and _is_as_it_was(evidence, point, store),
+            and _is_as_it_was(evidence, point, store)
+            and not _is_filled_later(evidence, store, made_by)
+            and not _has_another_start(evidence, store, made_by),
             f"{code.quoted} gives the same first value each time, and does nothing else",
         )
 
@@ -140,7 +145,10 @@ def _again(
     value = _assigned(store)
     sets_others = own is store.execution and value is not None and not _is_single(store)
     if own and not constructs and not sets_others and not hasattr(own.syntax, "body"):
-        yield point.repeating(own), is_the_same(locate(own), _has_same_names(point, own.syntax))
+        yield (
+            point.repeating(own),
+            is_the_same(locate(own), own, _has_same_names(point, own.syntax)),
+        )
         if own is store.execution:
             return
     temporary = temporary_for(history, store)
@@ -150,7 +158,7 @@ def _again(
         name = unshadowed(point, name)
         insert = point.inserting(f"{name.text} = {text}", name.each)
         is_unchanged = _has_same_attributes(history, store, value)
-        yield insert, is_the_same(locate(store.execution, value), is_unchanged)
+        yield insert, is_the_same(locate(store.execution, value), store.execution, is_unchanged)
 
 
 def _has_same_attributes(history: History, store: Store, value: ast.expr) -> bool:
@@ -188,6 +196,42 @@ def _is_as_it_was(evidence: ReuseEvidence, point: InsertionPoint, store: Store) 
         if later.holder in shared or (is_in_place and later.value in shared):
             return False
     return True
+
+
+def _is_filled_later(evidence: ReuseEvidence, store: Store, made_by: Execution) -> bool:
+    """After `h = zeros(3); h[0] = 1`, the assignment alone is not the first value."""
+    storages = {each.storage for each in tensors_in(store.value, store.time)}
+    backward = next(x for x in evidence.lifetimes.backwards if x.time > store.time)
+    steps = [x.start for x in backward.execution.passes() if x.start > store.time]
+    return any(
+        made_by.end < write.time < max(steps, default=backward.time)
+        and write.storage in storages
+        and not any(write.execution.covers(node.time) for node in evidence.trace.nodes)
+        for write in evidence.trace.writes
+    )
+
+
+def _has_another_start(evidence: ReuseEvidence, store: Store, made_by: Execution) -> bool:
+    """`if warm: h = ones(3)`: an option chooses the first value, and the new line would not."""
+    frame, passes, key = store.execution.frame, store.execution.passes(), str(store.key)
+    has_default = any(
+        x.time < store.time and x.execution.frame is frame and x.execution.passes() == passes
+        for x in evidence.history.stores(store.holder, store.key)
+    )
+    for each in evidence.history.started(frame.start, evidence.backward.time):
+        choice = each.syntax
+        if not isinstance(choice, ast.If) or each.frame is not frame or each.passes() != passes:
+            continue
+        if made_by.covers(each.start) or each.covers(evidence.backward.time):
+            continue
+        if key in map(last_name, ast.walk(choice.test)):
+            continue  # `if h is None:` tells the first call from the others.
+        others = (x for x in ast.walk(choice) if is_target(x) and x is not store.target)
+        if each.end > store.time and key in map(last_name, others):
+            return True
+        if each.covers(store.time) and has_default:
+            return True
+    return False
 
 
 def _is_single(store: Store) -> bool:
