@@ -92,3 +92,13 @@ for x, _ in batches:
     with checked({"train.py": MEMORY.set_up + program}) as repairs:
         (finding,) = repairs.findings
         assert finding.fixes[0].safe == is_safe
+
+
+@pytest.mark.parametrize("moved", ["replay()", "state = trunk(x)"])
+def test_it_is_not_safe_where_the_forward_would_enter_or_leave_a_mode(moved):
+    text = "".join(f"{line[2:]}\n" for line in REPLAY.splitlines() if line[:1] != "+")
+    text = text.replace(f"    {moved}", f"    with torch.autocast('cpu'):\n        {moved}")
+    text = text.replace("torch.cat(states)", "torch.cat(states).float()")
+    MEMORY.fails(text)
+    (finding,) = MEMORY.findings(text)
+    assert "autocast" in finding.fixes[0].unsafe_because

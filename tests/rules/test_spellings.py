@@ -578,3 +578,20 @@ point, step, run, log = torch.randn(6, 3), 0, dict(step=0), []
 """
     MODEL.fails(program)
     assert _first_fix(MODEL, program).safe == is_safe
+
+
+@pytest.mark.parametrize(("precision", "is_safe"), [("32-true", True), ("bf16-mixed", False)])
+def test_lightning_casts_in_a_step_and_not_in_the_hook_that_a_forward_leaves(precision, is_safe):
+    program = """
+class Net(Base):
+    def on_fit_start(self):
+        self.table = self.cell(self.h).tanh()
+
+    def training_step(self, batch):
+        return mse_loss(self.table * batch[0], batch[1])
+"""
+    setting = replace(
+        LIGHTNING, end=LIGHTNING.end.replace("max_", f"precision={precision!r}, max_")
+    )
+    setting.fails(program)
+    assert _has_safe_fix(setting, program + setting.end) == is_safe
