@@ -15,7 +15,7 @@ from autofix_backward.syntax.backwards import aliases
 from autofix_backward.syntax.calls import callee
 from autofix_backward.syntax.scanning import (
     Definition,
-    calls,
+    called_among,
     calls_any,
     definitions,
     statements_in,
@@ -88,11 +88,14 @@ class _Text:
             if not function.name.startswith("__")
         ]
 
-    def callers(self, name: str) -> list[str]:
-        if name not in self._callers:
-            bodies = self._bodies if calls(self._source.code, name) else ()
-            self._callers[name] = [caller for caller, text in bodies if calls(text, name)]
-        return self._callers[name]
+    def callers(self, names: set[str]) -> set[str]:
+        found: dict[str, list[str]] = {name: [] for name in names if name not in self._callers}
+        if called := set(called_among(self._source.code, found.keys())):
+            for caller, text in self._bodies:
+                for name in called_among(text, called):
+                    found[name].append(caller)
+        self._callers |= found
+        return {caller for name in names for caller in self._callers[name]}
 
 
 class Outline:
@@ -119,7 +122,7 @@ class Outline:
         self._differentiating |= self._direct
         found = self._differentiating.copy()
         while found:
-            found = {x for name in found for x in text.callers(name)} - self._differentiating
+            found = text.callers(found) - self._differentiating
             self._differentiating |= found
         if len(self._differentiating) > known:
             self.forks.clear()

@@ -35,7 +35,7 @@ def reached_in(runs: Iterable[Lifetimes]) -> set[Syntax]:
 class Coverage:
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._missing = {each.syntax: each for each in backward_calls(source)}
+        self._missing: dict[Syntax, BackwardCall] = {x.syntax: x for x in backward_calls(source)}
         self.reached: dict[Syntax, Span] = {}  # In any file, and those of frameworks too.
         self._without_graph: dict[Syntax, Span] = {}
         self._ran: set[ast.AST] = set()
@@ -52,10 +52,9 @@ class Coverage:
             if site not in self.reached:
                 span = backward.execution.source.span(site)
                 if site in reached:
-                    self.reached[site] = span
+                    self._reach(site, span)
                 elif backward.framework or site in self._missing:
                     self._without_graph[site] = span
-        self._missing = {k: v for k, v in self._missing.items() if k not in self.reached}
         if not self._missing:
             return
         trace = lifetimes.trace
@@ -68,8 +67,11 @@ class Coverage:
 
     def explain(self, backward: Backward) -> None:
         """A finding says why it has no graph."""
-        self.reached[backward.site] = backward.execution.source.span(backward.site)
-        self._missing = {k: v for k, v in self._missing.items() if k is not backward.site}
+        self._reach(backward.site, backward.execution.source.span(backward.site))
+
+    def _reach(self, site: Syntax, span: Span) -> None:
+        self.reached[site] = span
+        self._missing.pop(site, None)
 
     def unreached(self) -> Iterator[Unreached]:
         for site, span in self._without_graph.items():

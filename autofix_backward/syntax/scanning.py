@@ -23,22 +23,31 @@ def text_between(source: Source, first: ast.stmt | ast.expr, last: ast.stmt | as
 def calls(text: str, name: str) -> bool:
     """Whether the text has a call of that name, outside comments and doctests."""
     start = text.find(f"{name}(")
-    while start >= 0:
-        before = text[text.rfind("\n", 0, start) + 1 : start]
-        is_whole = not (before[-1:].isalnum() or before.endswith(("_", "`", "def ")))
-        if is_whole and not before.lstrip().startswith(("#", ">>>", "...")):
-            return True
+    while start >= 0 and not _starts_call(text, start):
         start = text.find(f"{name}(", start + 1)
-    return False
+    return start >= 0
+
+
+def _starts_call(text: str, start: int) -> bool:
+    before = text[text.rfind("\n", 0, start) + 1 : start]
+    is_whole = not (before[-1:].isalnum() or before.endswith(("_", "`", "def ")))
+    return is_whole and not before.lstrip().startswith(("#", ">>>", "..."))
 
 
 def called_names(text: str) -> set[str]:
     return set(_CALLED.findall(text))
 
 
+def called_among(text: str, names: Set[str]) -> Iterator[str]:
+    """Those of the names that the text calls. One may come more than once."""
+    if len(names) <= _FEW_NAMES:
+        return (name for name in names if calls(text, name))
+    found = _CALLED.finditer(text)
+    return (each[1] for each in found if each[1] in names and _starts_call(text, each.start()))
+
+
 def calls_any(text: str, names: Set[str]) -> bool:
-    candidates = names & called_names(text) if len(names) > _FEW_NAMES else names
-    return any(calls(text, name) for name in candidates)
+    return any(called_among(text, names))
 
 
 def statements_in(body: Sequence[ast.AST], nested: bool = True) -> Iterator[ast.stmt]:
