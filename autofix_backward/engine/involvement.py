@@ -18,6 +18,7 @@ from autofix_backward.facts.values import Value
 from autofix_backward.findings import Span
 from autofix_backward.queries.run import Run
 from autofix_backward.rules.diagnosis import Diagnosis
+from autofix_backward.syntax.flow import reachable
 
 # The forward behind a loss needs its graph, so a mistake with the loss is none of the model's.
 _OF_LOSSES = ("accumulated-loss", "double-backward")
@@ -77,13 +78,7 @@ def _reused(diagnosis: Diagnosis) -> set[Node]:
 
 def _down_to(nodes: Iterable[Node], needed: Set[Node]) -> set[Node]:
     """These nodes and those behind them, as far as the first that a backward needs."""
-    found = set(nodes)
-    pending = list(found - needed)
-    while pending:
-        new = {parent for _, parent in pending.pop().parents} - found
-        found |= new
-        pending += new - needed
-    return found
+    return reachable(nodes, lambda node: () if node in needed else (x for _, x in node.parents))
 
 
 def _written(diagnosis: Diagnosis) -> set[Tensor]:

@@ -161,10 +161,9 @@ def _drawn(evidence: ReuseEvidence, functions: Collection[str]) -> set[Hashable]
     ran = evidence.history.started(step.start + 1, step.end)
     drawing = [each for each in ran if _calls(each, functions)]
     drawn: set[Hashable] = set()
-    placed = {
-        each.key for each in progress.data_stores(evidence)
-    }  # Until the step sets them, they are old.
-    for store in progress.data_stores(evidence):
+    stores = progress.data_stores(evidence)
+    placed = {each.key for each in stores}  # Until the step sets them, they are old.
+    for store in stores:
         execution = store.execution
         read = progress.names_read([execution])
         is_random = read & drawn or any(execution.covers(each.start) for each in drawing)

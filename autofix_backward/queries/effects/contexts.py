@@ -71,8 +71,8 @@ def _is_plain(frame: Frame) -> bool:
 
 def _watches(lookup: Lookup, last: Execution, node: ast.AST, own: dict[Frame, Execution]) -> bool:
     match node:
-        case ast.Call(func):
-            return _calls_a_watcher(lookup, last, node, func, own)
+        case ast.Call():
+            return _calls_a_watcher(lookup, last, node, own)
         case ast.AugAssign(target):
             return type(lookup.value_before(last, target)) is not Tensor
         case ast.Attribute(owner) | ast.Subscript(owner) if names.is_target(node):
@@ -81,8 +81,9 @@ def _watches(lookup: Lookup, last: Execution, node: ast.AST, own: dict[Frame, Ex
 
 
 def _calls_a_watcher(
-    lookup: Lookup, last: Execution, call: ast.Call, func: ast.expr, own: dict[Frame, Execution]
+    lookup: Lookup, last: Execution, call: ast.Call, own: dict[Frame, Execution]
 ) -> bool:
+    func = call.func
     if isinstance(func, ast.Attribute) and func.attr == "append":
         return isinstance(lookup.value_before(last, func.value), Container)
     callee = lookup.value_before(last, func)

@@ -8,6 +8,7 @@ from collections.abc import Collection, Hashable, Iterator, Sequence
 from autofix_backward.facts.events import Update
 from autofix_backward.facts.executions import Execution, Frame
 from autofix_backward.facts.scopes import Function
+from autofix_backward.facts.values import Value
 from autofix_backward.project.source import Source
 from autofix_backward.queries import gaps
 from autofix_backward.queries.effects import purity
@@ -126,13 +127,10 @@ def _of_functions(
 
 def unfollowed_wrappers(lookup: Lookup, execution: Execution, frame: Frame) -> Iterator[Location]:
     """The program's decorators of that frame whose code did not run, as a `contextmanager`'s."""
-    assert frame.function
     around = frames(execution)
     ran = {each.function.syntax for each in around if each.function}
     for wrapper in _wrappers(frame):
-        assert isinstance(wrapper.syntax, ast.expr)
-        written = getattr(wrapper.syntax, "func", wrapper.syntax)
-        decorator = lookup.value(frame.function.closure, written, frame.start)
+        written, decorator = _decorator(lookup, frame, wrapper)
         if isinstance(decorator, Function) and not ran.isdisjoint(ast.walk(decorator.syntax)):
             continue
         is_torchs = origin(wrapper.source.tree, written).startswith("torch.")
@@ -153,13 +151,18 @@ def _wrappers(frame: Frame) -> Iterator[Location]:
                 yield Location(source, value.func)
 
 
+def _decorator(lookup: Lookup, frame: Frame, wrapper: Location) -> tuple[ast.expr, Value | None]:
+    """As it is written, without its arguments, and what that stands for."""
+    assert frame.function and isinstance(wrapper.syntax, ast.expr)
+    written = getattr(wrapper.syntax, "func", wrapper.syntax)
+    return written, lookup.value(frame.function.closure, written, frame.start)
+
+
 def _passes_on(lookup: Lookup, frame: Frame, wrapper: Location, calls: Collection[object]) -> bool:
     """On every branch, the wrapper at most watches the call that it passes on."""
-    assert frame.function and isinstance(wrapper.syntax, ast.expr)
-    if _is_neutral(wrapper.source, wrapper.syntax):
+    written, decorator = _decorator(lookup, frame, wrapper)
+    if origin(wrapper.source.tree, written) in _NEUTRAL:
         return True
-    written = getattr(wrapper.syntax, "func", wrapper.syntax)
-    decorator = lookup.value(frame.function.closure, written, frame.start)
     if not isinstance(decorator, Function):
         return False
     if not is_always(Execution(written, frame, None, frame.start), written, decorator):

@@ -111,7 +111,8 @@ class Unseen:
         self._forwards = {node.site for node in run.lifetimes.reached_by}
         self._reaches: dict[int, _Reach] = {}
         self._ran = gaps.statements_run(paths)
-        self._doubts = [*_handed_on(run, paths), *_taken_for_cuts(run)]
+        self._cuts = list(_taken_for_cuts(run))
+        self._doubts = [*_handed_on(run, paths), *self._cuts]
 
     def assumed(self, backward: Backward) -> Iterator[Basis]:
         """That nothing out of sight reaches the graph again."""
@@ -135,7 +136,7 @@ class Unseen:
             for later in lifetimes.backwards
             if later.time > backward.time
         )
-        doubts = chain(_taken_for_cuts(run), self._within(backward))
+        doubts = chain(self._cuts, self._within(backward))
         return any(hidden) or any(map(is_weak, doubts))
 
     @cached_property
