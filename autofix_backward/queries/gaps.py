@@ -13,7 +13,7 @@ from autofix_backward.facts.scopes import Function
 from autofix_backward.facts.values import Bound, Method, Value
 from autofix_backward.queries.history import scopes
 from autofix_backward.queries.run import Run
-from autofix_backward.syntax.calls import callee
+from autofix_backward.syntax.calls import callee, positional
 from autofix_backward.syntax.flow import reachable
 from autofix_backward.syntax.names import names_in
 
@@ -105,7 +105,7 @@ def reaching(
 def unfollowed(run: Run, paths: Sequence[Run]) -> Iterator[Gap]:
     """The run's own gaps, and the open branches and the handlers that no path has taken."""
     for gap in run.trace.gaps:
-        if any(callee(each) == "locals" for each in getattr(gap.site, "args", ())):
+        if any(callee(each) == "locals" for each in positional(gap.site)):
             variables = run.history.held(gap.execution.frame.scope, gap.time).values()
             yield gap._replace(values=[*gap.values, *variables])
         else:

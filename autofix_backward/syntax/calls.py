@@ -21,5 +21,10 @@ def keyword_value(call: ast.AST, name: str) -> ast.expr | None:
     return next((each.value for each in getattr(call, "keywords", ()) if each.arg == name), None)
 
 
+def positional(site: ast.AST) -> list[ast.expr]:
+    """Empty if it is no call. A site may also be a `def`, whose `args` are its parameters."""
+    return site.args if isinstance(site, ast.Call) else []
+
+
 def arguments(call: ast.Call) -> list[ast.expr]:
     return [*call.args, *(each.value for each in call.keywords)]

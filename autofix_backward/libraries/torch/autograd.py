@@ -15,7 +15,7 @@ from autofix_backward.libraries import native
 from autofix_backward.libraries.torch import dtypes, tensors
 from autofix_backward.libraries.torch.memory import gradients
 from autofix_backward.libraries.torch.nodes import derive, save_output
-from autofix_backward.syntax.calls import callee
+from autofix_backward.syntax.calls import callee, positional
 from autofix_backward.syntax.names import parameters, writes
 from autofix_backward.syntax.scanning import text_between
 
@@ -62,7 +62,7 @@ def _chooses_to_retain(site: Syntax) -> bool:
 def _is_surely_torch(site: Syntax) -> bool:
     """`layer.backward(gradient)` on a value without a graph may be a hand-written layer's."""
     callee = getattr(site, "func", None)
-    return getattr(callee, "attr", "") != "backward" or not getattr(site, "args", ())
+    return getattr(callee, "attr", "") != "backward" or not positional(site)
 
 
 def _elides_code(m: Machine) -> bool:

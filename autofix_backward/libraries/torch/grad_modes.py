@@ -12,6 +12,7 @@ from autofix_backward.facts.values import NONE, Bound, Call, Method, Stream, Val
 from autofix_backward.interpreter import contexts
 from autofix_backward.interpreter.machine import Machine
 from autofix_backward.libraries import native
+from autofix_backward.syntax.calls import positional
 
 _Exit = Callable[[], object]
 
@@ -92,7 +93,7 @@ class ExitStack(native.Context):
         return self if name == "__enter__" else plain()
 
     def _enter(self, m: Machine, manager: Value, call: Call) -> Value:
-        written = next(iter(getattr(call.site, "args", ())), None)
+        written = next(iter(positional(call.site)), None)
         if isinstance(manager, GradMode):
             self._exits.append(_enter(m, manager))
         elif isinstance(manager, native.Context):

@@ -17,6 +17,7 @@ from autofix_backward.interpreter.machine import Machine
 from autofix_backward.libraries import native
 from autofix_backward.libraries.torch import tensors
 from autofix_backward.libraries.torch.nodes import derive, needs_grad
+from autofix_backward.syntax.calls import positional
 
 COMPILED = "compiled"  # The key of a module's `hidden`.
 _OWN_KEYWORDS = frozenset(
@@ -56,7 +57,7 @@ def compile_module(m: Machine, module: Object, call: Call, is_always_used: bool)
 
 def _is_replaced(m: Machine, call: Call) -> bool:
     """The module stands for its wrapper here, so a call of the original looks the same."""
-    given = next(iter(getattr(call.site, "args", ())), None)
+    given = next(iter(positional(call.site)), None)
     targets = getattr(m.execution.syntax, "targets", ())
     if given is None or isinstance(given, ast.Call):
         return given is not None

@@ -8,7 +8,7 @@ from autofix_backward.facts.graph import LAYER, VIEW, Leaf, Node
 from autofix_backward.queries.lookup import assigned
 from autofix_backward.queries.reuse import ReuseEvidence, above
 from autofix_backward.queries.values import roles
-from autofix_backward.syntax.calls import callee
+from autofix_backward.syntax.calls import callee, positional
 
 _SPREADING = frozenset("expand expand_as repeat reshape squeeze to unsqueeze view".split())
 _MAKERS = ("tensor", "as_tensor", "LongTensor")
@@ -70,7 +70,7 @@ def _is_an_input(joint: Node, evidence: ReuseEvidence) -> bool:
 
 def _has_written_ids(lookup: Node, evidence: ReuseEvidence) -> bool:
     """`torch.tensor([[mask_id]])`. Ids that are data may be looked up afresh as well."""
-    ids = next(iter(getattr(lookup.site, "args", ())), None)
+    ids = next(iter(positional(lookup.site)), None)
     store = evidence.actions.lookup.first_store(lookup.operands[0]) if lookup.operands else None
     made = assigned(store) if store else ids
     while isinstance(made, ast.Call) and callee(made) in (*_SPREADING, "cuda", "long"):

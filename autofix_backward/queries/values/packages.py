@@ -17,7 +17,7 @@ from autofix_backward.queries.effects.purity import is_layer
 from autofix_backward.queries.lookup import Lookup
 from autofix_backward.queries.places import Location, locate
 from autofix_backward.queries.run import Run
-from autofix_backward.syntax.calls import callee, last_name
+from autofix_backward.syntax.calls import callee, last_name, positional
 
 _Code = tuple[Execution, ast.AST]
 # Their results have no graph, whatever they are given.
@@ -76,7 +76,7 @@ class PackageValues:
                 if name in (frame.function.defaults or {}):
                     defaults = filter(None, (*spec.defaults, *spec.kw_defaults))
                     self._sources[name].update(dict.fromkeys(defaults, first))
-                for given in (*getattr(frame.call, "args", ()), *_keywords(frame.call)):
+                for given in (*positional(frame.call), *_keywords(frame.call)):
                     self._sources[name][given] = first.parent
 
     def behind(self, graph: Collection[Node]) -> Location | None:

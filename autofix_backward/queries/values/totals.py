@@ -13,7 +13,7 @@ from autofix_backward.queries.callers import CallSites
 from autofix_backward.queries.history import Hop
 from autofix_backward.queries.places import Location, is_same, locate, total_of, walk
 from autofix_backward.queries.reuse import ReuseEvidence
-from autofix_backward.syntax.calls import callee, last_name
+from autofix_backward.syntax.calls import callee, last_name, positional
 from autofix_backward.syntax.flow import flow_of, header, reachable
 from autofix_backward.syntax.names import is_read, is_target, names_in
 from autofix_backward.syntax.nesting import nesting_of
@@ -235,7 +235,7 @@ def _paired(statement: ast.Assign, name: str) -> ast.expr:
 
 
 def _is_len(node: ast.AST) -> bool:
-    return callee(node) == "len" and bool(getattr(node, "args", ()))
+    return callee(node) == "len" and bool(positional(node))
 
 
 def _is_plain(divisor: ast.AST) -> bool:

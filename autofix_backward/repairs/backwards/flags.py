@@ -22,7 +22,7 @@ from autofix_backward.repairs.repair import (
     unproved,
     with_keyword,
 )
-from autofix_backward.syntax.calls import callee, keyword_value
+from autofix_backward.syntax.calls import callee, keyword_value, positional
 
 CREATE, REENTRANT = "create_graph", "use_reentrant"
 
@@ -92,5 +92,5 @@ def _flag_of(run: Run, backward: Backward, name: str) -> ast.expr | None:
     targets = (target for _, call, target in run.trace.calls if call is backward.site)
     is_method = not backward.framework and isinstance(next(targets, None), Tensor)
     position = (3 if backward.returns else 1 if is_method else 2) + (name == CREATE)
-    args: list[ast.expr] = getattr(backward.site, "args", [])
+    args = positional(backward.site)
     return args[position] if position < len(args) else None

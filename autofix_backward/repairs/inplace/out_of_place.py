@@ -23,7 +23,7 @@ from autofix_backward.repairs.repair import (
     unproved,
     with_keyword,
 )
-from autofix_backward.syntax.calls import callee, last_name
+from autofix_backward.syntax.calls import callee, last_name, positional
 from autofix_backward.syntax.scanning import statements_in
 from autofix_codemods.plans import Plan, Rebind
 
@@ -170,7 +170,7 @@ def _is_discarded(write: Write) -> bool:
 def _flag(paths: Sequence[Run], write: Write) -> Iterator[Repair]:
     call = writers.cause(write)
     given = keyword(call.syntax, _FLAG) if isinstance(call.syntax, ast.Call) else None
-    last = getattr(call.syntax, "args", [])[-1:]
+    last = positional(call.syntax)[-1:]
     if given:
         plans = [with_keyword(call, _FLAG, None)]
         title = f"drop {quoted(ast.unparse(given))}"

@@ -289,3 +289,25 @@ def test_another_repair_drops_no_flag_safely_that_a_package_value_needs():
     (finding,) = UNREAD.findings(program)
     assert finding.fixes
     assert not any(fix.safe for fix in finding.fixes)
+
+
+STEPS = f"""
+    net = nn.Linear(3, 3)
+    for x, y in batches:
+        net.zero_grad()
+        mse_loss(net(x), y).backward({FLAG})
+"""
+UNCALLED = {
+    "a function": f"def train(options):{STEPS}",
+    "a method": (
+        f"class Trainer:\n    def train(self, options):{textwrap.indent(STEPS, '    ')}"
+        "def helper():\n    pass\n"
+    ),
+}
+
+
+@pytest.mark.parametrize("program", UNCALLED.values(), ids=UNCALLED)
+def test_a_flag_is_judged_without_a_caller_in_a_file_that_ends_in_a_def(program):
+    (finding,) = DATA.findings(program)
+    assert finding.rule.code == "AB009"
+    assert not finding.assumes
