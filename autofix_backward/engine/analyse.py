@@ -26,6 +26,7 @@ def analyse(
     files: ProjectFiles,
     fixes: bool = True,
     crash: Crash | None = None,
+    first_look: bool = True,
 ) -> Report:
     """With `crash`, only the findings that explain it."""
     findings = list(dispatch.text_findings(project, path, fixes))
@@ -39,7 +40,7 @@ def analyse(
 
     # A crash without frames gets here only once the search without it has failed.
     tries_weak = crash is not None and not (crash.reached or crash.probes)
-    programs = Programs(project, files, path, imported, crash, tries_weak, alone)
+    programs = Programs(project, files, path, imported, crash, tries_weak, alone, first_look)
     try:
         work = programs.probe if crash and crash.probes else programs.report
         report = on_deep_stack(lambda: work(fixes))

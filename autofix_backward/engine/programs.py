@@ -48,7 +48,9 @@ class Programs:
         crash: Crash | None = None,
         tries_weak: bool = False,
         alone: frozenset[str] = frozenset(),
+        first_look: bool = True,
     ) -> None:
+        self._first_look = first_look and not crash
         self._alone = alone  # The classes that are tried by themselves, for want of a program.
         self._project = project
         self._files = files
@@ -98,7 +100,7 @@ class Programs:
 
             library = Crashed(self._crash, self._tries_weak)
         return Explorer(
-            project, project.source(path), library, outline, self._tries_weak, not self._crash
+            project, project.source(path), library, outline, self._tries_weak, self._first_look
         )
 
     @cached_property

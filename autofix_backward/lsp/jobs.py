@@ -6,6 +6,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from autofix_backward.engine.apply import Repairs, certain_fix
@@ -37,6 +38,7 @@ class Jobs:
         self._projects: dict[Path, Project] = {}
         self._buffers: dict[Path, tuple[Content, Source]] = {}
         self._importers: dict[Path, Importers] = defaultdict(Importers)
+        self._has_findings: dict[tuple[Path, ...], bool] = {}  # At the last check of these entries.
 
     def check(self, program: EditorProgram, *, fixes: bool) -> EditorReport:
         # Whether a script is a program at all depends on the files that it imports.
@@ -44,9 +46,12 @@ class Jobs:
         project = self._project(program).recording(reads)
         try:
             checker, files = _checker(project, program, fixes=fixes)
-            result = checker.check(project, files)
+            first_look = not self._has_findings.get(program.entries)
+            result = replace(checker, first_look=first_look).check(project, files)
         except SettingsError as error:
             return EditorReport(reads=frozenset(reads), settings_error=str(error))
+        if not result.errors:  # Half a statement is no repair.
+            self._has_findings[program.entries] = bool(result.findings)
         places = Places(project, program.folder)
         return EditorReport(
             tuple(_marker(places, finding) for finding in result.findings),

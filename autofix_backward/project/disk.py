@@ -58,7 +58,9 @@ class Disk:
         self._texts = _SourceCache(_text_size)
         self._trees = _SourceCache(_parsed_size)
         self._handed_out: set[Path] = set()  # Since `trim`. Its texts may have been parsed.
-        self._lately_used: deque[int] = deque(maxlen=_RECENT)
+        self._lately_needed: deque[int] = deque(maxlen=_RECENT)
+        self._dropped: set[Path] = set()
+        self._parsed_again = 0
         self._kept: dict[Path, Source] = {}
         self._stamps: dict[Path, _Stamp] = {}
 
@@ -90,11 +92,14 @@ class Disk:
             if (source := self._texts.get(path)) and source.is_parsed:
                 self._texts.discard(path)
                 self._trees.add(source)
+                self._parsed_again += _parsed_size(source) if path in self._dropped else 0
             used += _parsed_size(source) if (source := self._trees.get(path)) else 0
         # The next script may need as much of a large library, which has been in memory anyway.
-        self._lately_used.append(used)
-        while self._trees.size > max(_TREE_BUDGET, *self._lately_used):
-            self._trees.pop_oldest()
+        # If much is parsed again, the scripts need different parts of it, and get more room.
+        spare = used // 2 if self._parsed_again > _TREE_BUDGET else 0
+        self._lately_needed.append(used + spare)
+        while self._trees.size > max(_TREE_BUDGET, *self._lately_needed):
+            self._dropped.add(self._trees.pop_oldest().path)
 
     def refresh(self) -> set[Path]:
         self.resolver = Resolver(self._root)

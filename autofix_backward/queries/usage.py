@@ -139,6 +139,7 @@ class Usage:
         """An optimizer's weights get a gradient, so whatever lies on every way to them holds."""
         edges: list[_Link] = [(None, *root) for root in roots]
         edges += [(node, *edge) for node in graph for edge in node.parents]
+        edges.sort(key=lambda edge: -edge[2].time)
         claims = {edge: self._claims(*edge) for edge in edges if edge[2] in graph}
         states = [node for node in graph if _is_given_state(node)]
         for node in states:
@@ -175,8 +176,9 @@ class Usage:
 
 
 def _leaves_reached(edges: Iterable[_Link]) -> set[Leaf]:
+    """The edges to the latest nodes come first."""
     reached: set[Node | None] = {None}
-    for consumer, _, node in sorted(edges, key=lambda edge: -edge[2].time):
+    for consumer, _, node in edges:
         if consumer in reached:
             reached.add(node)
     return {leaf for node in reached if node for leaf in node.leaves}
@@ -187,9 +189,11 @@ def _is_given_state(node: Node) -> bool:
 
     Nothing in sight says which model, so the function must be right for a plain recurrent one.
     """
-    given = (x for f in frames(node.execution) if f.function for x in f.scope.arguments.values())
-    positions, callee = fed_back(node), node.callee
-    if not (positions and callee and callee.origin is ARGUMENT and callee in given):
+    callee = node.callee
+    if not (callee and callee.origin is ARGUMENT and (positions := fed_back(node))):
+        return False
+    calls = (each for each in frames(node.execution) if each.function)
+    if not any(callee in each.scope.arguments.values() for each in calls):
         return False
     first = node
     while earlier := [x for _, x in first.parents if x.site is node.site]:

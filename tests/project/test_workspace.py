@@ -130,3 +130,19 @@ def test_many_trees_are_kept_only_while_analyses_need_them(tmp_path):
         project.trim()
     gc.collect()
     assert 0 < sum(tree() is not None for tree in trees) < 10
+
+
+def test_scripts_that_take_turns_with_parts_of_a_library_come_to_keep_them(tmp_path):
+    files = {f"m{number}.py": "#" * 400_000 + "\n" for number in range(12)}
+    project, names = Project(write_tree(tmp_path, files)), list(files)
+
+    def parses(needed):
+        sources = [project.source(tmp_path / name) for name in needed]
+        count = sum(not each.is_parsed for each in sources)
+        assert all(each.tree for each in sources)
+        project.trim()
+        return count
+
+    counts = [parses(needed) for needed in [names[:10], names[2:]] * 4]
+    assert counts[:3] == [10, 2, 2]
+    assert counts[-2:] == [0, 0]

@@ -43,6 +43,7 @@ class Checker:
     progress: Callable[[int, int], None] | None = None  # Entry files done, and in all.
     # The rules that may explain a crash which `crash` does not hold. No suppression hides them.
     suspected: frozenset[Rule] = frozenset()
+    first_look: bool = True  # It is wasted where a finding is expected.
 
     def check(self, project: Project, files: Files) -> Result:
         with relaxed_collector():
@@ -153,7 +154,7 @@ class Checker:
         self, merger: Merger, entries: Sequence[Path], is_large: bool = False
     ) -> dict[Path, Report]:
         jobs = self.jobs or (available_cores() if is_large else 1)
-        task = Task(merger.project, merger.around, self.fixes, self.crash)
+        task = Task(merger.project, merger.around, self.fixes, self.crash, self.first_look)
         reports = {}
         for entry, outcome in run_all(task, entries, jobs):
             report, sources = outcome or (failure(entry, "its process was killed"), [])

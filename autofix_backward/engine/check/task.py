@@ -25,6 +25,7 @@ class Task:
     files: ProjectFiles
     fixes: bool
     crash: Crash | None
+    first_look: bool
 
     def __call__(self, entry: Path) -> tuple[Report, list[Source]]:
         """Also returns the texts that the findings refer to, as the files may change later."""
@@ -32,7 +33,14 @@ class Task:
         project = self.project.recording(reads)
         sources = []
         try:
-            report = analyse(project, entry, files=self.files, fixes=self.fixes, crash=self.crash)
+            report = analyse(
+                project,
+                entry,
+                files=self.files,
+                fixes=self.fixes,
+                crash=self.crash,
+                first_look=self.first_look,
+            )
             skipped = [FileError(entry, line) for line in project.source(entry).skipped]
             report = replace(report, errors=(*report.errors, *skipped))
             paths = {each.span.path for each in report.unreached}
