@@ -54,6 +54,11 @@ def quoted(code: str) -> str:
     return f"`{text if len(text) <= _LONGEST_QUOTE else text[: _LONGEST_QUOTE - 3] + '...'}`"
 
 
+def count(number: int, noun: str) -> str:
+    plural = "es" if noun.endswith("x") else "s"
+    return f"{number:,} {noun}{'' if number == 1 else plural}"
+
+
 class Step(NamedTuple):
     """One place in a finding's story: made here, freed here, carried by this, reached again."""
 

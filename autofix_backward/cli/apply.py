@@ -19,7 +19,7 @@ from autofix_backward.cli.verify import Verifier
 from autofix_backward.engine.apply import Chooser, Repairs, best_fix
 from autofix_backward.engine.check import Checker
 from autofix_backward.facts.observations import Crash
-from autofix_backward.findings import FileError
+from autofix_backward.findings import FileError, count
 from autofix_backward.project.discovery import Files
 from autofix_backward.project.layout import real, repository
 from autofix_backward.project.settings import Settings
@@ -27,7 +27,6 @@ from autofix_backward.project.workspace import Project
 from autofix_backward.report.contents import Contents
 from autofix_backward.report.patch import patch
 from autofix_backward.report.places import Places
-from autofix_backward.report.style import count
 from autofix_backward.runtime.advice import WATCH
 from autofix_backward.syntax.identity import with_ids
 

@@ -10,11 +10,10 @@ from autofix_backward.catalogue import UNUSED_NOQA
 from autofix_backward.cli.inputs import Inputs
 from autofix_backward.cli.outcome import Reporting, conclude, fix_counts
 from autofix_backward.cli.terminal import Exit, Terminal
-from autofix_backward.findings import FileError
+from autofix_backward.findings import FileError, count
 from autofix_backward.project.noqa import suppressions
 from autofix_backward.project.source import SourceError
 from autofix_backward.report.places import Places
-from autofix_backward.report.style import count
 
 _PLAIN_TEXT = Reporting()
 _LONGEST_PATHS = 50  # A hook may name hundreds of files.

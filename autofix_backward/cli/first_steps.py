@@ -11,13 +11,13 @@ from autofix_backward.cli.apply import Consent, repair_after_run
 from autofix_backward.cli.inputs import InitialCheck
 from autofix_backward.cli.terminal import Terminal
 from autofix_backward.engine.check import Checker
+from autofix_backward.findings import count
 from autofix_backward.project.discovery import Files
 from autofix_backward.project.noqa import is_suppressed
 from autofix_backward.project.settings import Settings
 from autofix_backward.project.workspace import Project
 from autofix_backward.report.contents import Contents
 from autofix_backward.report.places import Places
-from autofix_backward.report.style import count
 from autofix_backward.report.text import render
 from autofix_backward.report.watched import RunRecord
 from autofix_backward.runtime.faults import FirstSteps

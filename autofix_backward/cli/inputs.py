@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from autofix_backward.catalogue import RULES
 from autofix_backward.cli.terminal import Failure, Terminal, has_keyboard, progress_bar, read_input
 from autofix_backward.engine.check import Checker, Result
-from autofix_backward.findings import FileError, Finding, Rule
+from autofix_backward.findings import FileError, Finding, Rule, count
 from autofix_backward.project.collector import relaxed_collector
 from autofix_backward.project.discovery import Files, discover
 from autofix_backward.project.layout import absolute, find_root
@@ -21,7 +21,6 @@ from autofix_backward.project.settings import Settings
 from autofix_backward.project.source import SourceError
 from autofix_backward.project.workspace import Project
 from autofix_backward.report.contents import Contents
-from autofix_backward.report.style import count
 
 if TYPE_CHECKING:
     from autofix_backward.facts.observations import Crash, TorchError

@@ -10,11 +10,11 @@ from pathlib import Path
 from autofix_backward.cli.inputs import STDIN, InitialCheck
 from autofix_backward.cli.overwriting import check_output, save
 from autofix_backward.cli.terminal import Exit, Terminal
-from autofix_backward.findings import FileError, Finding
+from autofix_backward.findings import FileError, Finding, count
 from autofix_backward.report.contents import Contents
 from autofix_backward.report.formats import Format
 from autofix_backward.report.places import Places
-from autofix_backward.report.style import TerminalStyle, count
+from autofix_backward.report.style import TerminalStyle
 
 _MOST_LISTED = 5
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
-from autofix_backward.facts.scopes import Function, Module, Scope
+from autofix_backward.facts.scopes import Function, FunctionSyntax, Module, Scope
 from autofix_backward.facts.values import Value
 from autofix_backward.project.source import Source
 
@@ -40,8 +40,17 @@ class Frame:
         self.on_yield: Callable[[Value], object] | None = None
 
     @property
+    def definition(self) -> FunctionSyntax | None:
+        return self.function.syntax if self.function else None
+
+    @property
+    def function_name(self) -> str:
+        """Empty for a top level and for a lambda."""
+        return getattr(self.definition, "name", "")
+
+    @property
     def is_constructor(self) -> bool:
-        return self.function is not None and getattr(self.function.syntax, "name", "") == "__init__"
+        return self.function_name == "__init__"
 
 
 class Execution:

@@ -21,6 +21,10 @@ class Scope(Value):
         self.arguments: dict[str, Value] = {}  # What it began with.
         self.outer: dict[str, Scope] | None = None  # Where `global` and `nonlocal` names live.
 
+    def home_of(self, name: str) -> Scope:
+        """The scope that an assignment to it changes."""
+        return self.outer.get(name, self) if self.outer else self
+
 
 class Module(Scope):
     __slots__ = ("deferred", "source", "stars")

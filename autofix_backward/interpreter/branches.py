@@ -160,7 +160,7 @@ def _decide(m: Machine, test: ast.expr, fork: Fork) -> bool:
         alone = taken.worth == Worth.BACKWARD or skipped.leaves
         to_backward = skipped.worth == Worth.BACKWARD or (outcome and fork.skips_backward)
         # What follows an exit is left out too.
-        function = m.frame.function.syntax if m.frame.function else None
+        function = m.frame.definition
         code = [function] if taken.leaves and function else skipped.code
         is_remote = m.shortcuts and code and not to_backward and _is_remote(m, code)
         remote = (skipped.code or code) if is_remote else ()

@@ -165,9 +165,7 @@ class Machine(ABC):
         return Unknown(COMPUTED, self.pass_start > 0)
 
     def key(self, syntax: Syntax) -> Key:
-        function = self.frame.function
-        name = getattr(function.syntax, "name", "") if function else ""
-        return name, self.frame.module.source.lines[syntax.lineno - 1].strip()
+        return self.frame.function_name, self.frame.module.source.lines[syntax.lineno - 1].strip()
 
     def new_leaf(self, model: Unknown | None = None) -> Leaf:
         name = model.name if model else self.key(self.execution.syntax)

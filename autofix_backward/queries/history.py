@@ -206,7 +206,7 @@ class History:
     def name(self, frame: Frame, time: int, holder: Value, key: Hashable) -> AccessPath | None:
         """What to assign to in that frame, so that the holder's entry changes."""
         if isinstance(holder, Scope):
-            home = (frame.scope.outer or {}).get(str(key), frame.scope)
+            home = frame.scope.home_of(str(key))
             if home is holder:
                 return AccessPath(str(key))
         owner = self.names(frame, time).get(holder)

@@ -73,7 +73,7 @@ class Lookup:
         return holder.parts.get(key) if isinstance(holder, Unknown) and is_untouched else None
 
     def variable(self, scope: Scope, name: str, time: int) -> Slot:
-        slot = Slot((scope.outer or {}).get(name, scope), name)
+        slot = Slot(scope.home_of(name), name)
         if scope.parent is None or self._history.stores(*slot) or self.entry(slot, time):
             return slot
         return self.variable(scope.parent, name, time)

@@ -80,7 +80,7 @@ def seen_from(execution: Execution, syntax: Syntax, known: Collection[Frame]) ->
 
 
 def is_forward(frame: Frame) -> bool:
-    return bool(frame.function and getattr(frame.function.syntax, "name", "") == "forward")
+    return frame.function_name == "forward"
 
 
 def body_of(frame: Frame) -> list[ast.stmt]:
@@ -92,7 +92,7 @@ def flow_in(frame: Frame) -> Flow:
 
 
 def _owner(frame: Frame) -> Owner:
-    function = frame.function.syntax if frame.function else None
+    function = frame.definition
     return function if isinstance(function, Definition) else frame.module.source.tree
 
 

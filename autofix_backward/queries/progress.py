@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterable
 from autofix_backward.facts.containers import tensors_in
 from autofix_backward.facts.events import Store
 from autofix_backward.facts.executions import Execution
-from autofix_backward.facts.graph import LAYER, LOSS, Node, Tensor, Unknown, in_order
+from autofix_backward.facts.graph import LAYER, LOSS, Node, Tensor, in_order
 from autofix_backward.facts.values import Const
 from autofix_backward.libraries.torch.operations import RANDOM
 from autofix_backward.queries.places import total_of, walk
@@ -44,7 +44,7 @@ def advances_on_data(evidence: ReuseEvidence) -> bool:
         for node in made
         for operand in node.operands
         for each in (operand, *tensors_in(operand, node.time))
-        if isinstance(each, Tensor | Unknown) and not each.leaf
+        if isinstance(each, Tensor) and not each.leaf
         if not any(each is tensor for tensor, _ in node.parents)
     )
 

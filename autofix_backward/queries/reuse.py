@@ -21,12 +21,13 @@ from autofix_backward.facts.graph import (
     ancestors,
     in_order,
 )
-from autofix_backward.findings import KNOWN, Assumption, Basis, Kind, Step
+from autofix_backward.findings import KNOWN, Basis, Kind, Step
 from autofix_backward.queries.effects.actions import Actions
 from autofix_backward.queries.history import Hop
 from autofix_backward.queries.lifetimes import Reuse
 from autofix_backward.queries.ownership import Ownership
 from autofix_backward.queries.places import Location, frames, locate, seen_from
+from autofix_backward.queries.premises import assume
 from autofix_backward.queries.run import Run
 
 
@@ -267,7 +268,7 @@ class ReuseEvidence:
         if not self.lifetimes.ownership.is_shared_out or self.are_adversaries:
             return KNOWN
         text = "each optimizer updates only the network that its loss is for"
-        return frozenset({Assumption(Kind.UPDATES, backward_location(self.backward).span, text)})
+        return assume(Kind.UPDATES, backward_location(self.backward), text)
 
     @cached_property
     def are_adversaries(self) -> bool:

@@ -112,7 +112,7 @@ def is_reached(evidence: ReuseEvidence, point: InsertionPoint) -> Obligation:
 def serves_only_training(evidence: ReuseEvidence, point: InsertionPoint) -> Obligation:
     """In a callee, a reset also happens for each other caller, such as a loop that generates."""
     frame = point.execution.frame
-    function = frame.function.syntax if frame.function else None
+    function = frame.definition
     is_proved = _statement_of(evidence.earlier, frame) is not None
     if not is_proved and isinstance(function, ast.FunctionDef):
         calls = CallSites(evidence.paths).of(function)

@@ -88,8 +88,3 @@ def wrap(text: str, room: int | None) -> list[str]:
         else:
             lines.append(word)
     return lines
-
-
-def count(number: int, noun: str) -> str:
-    plural = "es" if noun.endswith("x") else "s"
-    return f"{number:,} {noun}{'' if number == 1 else plural}"

@@ -580,8 +580,16 @@ point, step, run, log = torch.randn(6, 3), 0, dict(step=0), []
     assert _first_fix(MODEL, program).safe == is_safe
 
 
-@pytest.mark.parametrize(("precision", "is_safe"), [("32-true", True), ("bf16-mixed", False)])
-def test_lightning_casts_in_a_step_and_not_in_the_hook_that_a_forward_leaves(precision, is_safe):
+@pytest.mark.parametrize(
+    ("option", "is_safe"),
+    [
+        ("precision='32-true'", True),
+        ("precision='bf16-mixed'", False),
+        ("**{'precision': 'bf16-mixed'}", False),
+        ("plugins=[L.pytorch.plugins.MixedPrecision('bf16-mixed', 'cpu')]", False),
+    ],
+)
+def test_lightning_casts_in_a_step_and_not_in_the_hook_that_a_forward_leaves(option, is_safe):
     program = """
 class Net(Base):
     def on_fit_start(self):
@@ -590,8 +598,23 @@ class Net(Base):
     def training_step(self, batch):
         return mse_loss(self.table * batch[0], batch[1])
 """
-    setting = replace(
-        LIGHTNING, end=LIGHTNING.end.replace("max_", f"precision={precision!r}, max_")
-    )
+    setting = replace(LIGHTNING, end=LIGHTNING.end.replace("max_", f"{option}, max_"))
     setting.fails(program)
     assert _has_safe_fix(setting, program + setting.end) == is_safe
+
+
+@pytest.mark.parametrize(
+    ("between", "is_safe"),
+    [("pass", True), ("torch.backends.mkldnn.matmul.fp32_precision = 'ieee'", False)],
+)
+def test_a_forward_does_not_move_past_a_flag_of_a_backend(between, is_safe):
+    program = f"""
+table = model(batches[0][0]).tanh()
+{between}
+for x, y in batches:
+    opt.zero_grad()
+    mse_loss(table * x, y).backward()
+    opt.step()
+"""
+    MODEL.fails(program)
+    assert _has_safe_fix(MODEL, program) == is_safe

@@ -9,12 +9,13 @@ from typing import NamedTuple
 from autofix_backward.facts.events import GradientRead, Update
 from autofix_backward.facts.executions import Execution
 from autofix_backward.facts.graph import LAYER, LOSS, Backward, Computation, Leaf, Tensor, Unknown
-from autofix_backward.findings import KNOWN, Assumption, Basis, Kind
+from autofix_backward.findings import KNOWN, Basis, Kind
 from autofix_backward.libraries.torch.torch_functions import SHUFFLES
 from autofix_backward.queries import gaps
 from autofix_backward.queries.cut import modes
 from autofix_backward.queries.cut.trail import REMOVABLE, Trail, weights_lost
 from autofix_backward.queries.places import JUMPS, Location, locate, walk
+from autofix_backward.queries.premises import assume
 from autofix_backward.queries.run import Run
 from autofix_backward.syntax.nesting import nesting_of
 
@@ -198,5 +199,5 @@ def unseen_graphs(trail: Trail) -> Basis:
                 user.operation == LOSS and value is not user.operands[0]
             )
             text = f"the other values in {place.quoted} have no graph either"
-            basis |= {Assumption(Kind.MAKES_GRAPH, place.span, text, is_weak=not is_data)}
+            basis |= assume(Kind.MAKES_GRAPH, place, text, is_weak=not is_data)
     return basis

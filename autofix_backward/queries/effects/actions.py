@@ -172,7 +172,7 @@ class Actions:
         if isinstance(target, ast.Name):
             if target.id not in writes(statement) and not isinstance(target.ctx, ast.Del):
                 return
-            slot = Slot((scope.outer or {}).get(target.id, scope), target.id)
+            slot = Slot(scope.home_of(target.id), target.id)
         else:
             owner = lookup.value(scope, target.value, time)
             slot = lookup.step(scope, owner, target, time)

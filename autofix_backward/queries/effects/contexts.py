@@ -59,7 +59,7 @@ def _is_read_in_full(
 
 def _is_plain(frame: Frame) -> bool:
     """Another decorator may be a context itself, and `__exit__` may swallow an error."""
-    function = frame.function.syntax if frame.function else None
+    function = frame.definition
     if not isinstance(function, ast.FunctionDef):
         return False
     if function.name == "__exit__":

@@ -20,7 +20,7 @@ from autofix_backward.syntax.names import own_statements
 def statement_for(backward: Backward) -> Execution:
     """Its own; or `differentiate(loss)`, if that function does nothing but make the call."""
     own, frame = backward.execution, backward.execution.frame
-    function, caller = getattr(frame.function, "syntax", None), own.parent
+    function, caller = frame.definition, own.parent
     if not (isinstance(function, ast.FunctionDef) and caller and blocks.stands_alone(backward)):
         return own
     body = function.body[ast.get_docstring(function) is not None :]
@@ -108,7 +108,7 @@ def _handing_over(backward: Backward, callees: Sequence[Frame]) -> Execution:
 
 def _is_alike(first: Frame, second: Frame) -> bool:
     """They may be of different runs."""
-    return getattr(first.function, "syntax", None) is getattr(second.function, "syntax", None)
+    return first.definition is second.definition
 
 
 def _statement_in(frame: Frame, execution: Execution) -> ast.stmt | None:
@@ -131,7 +131,7 @@ def unseen_callers(paths: Sequence[Run], needless: Backward, kept: Backward) -> 
     """Mentions of the helpers around the needless call, other than the calls that were followed."""
     theirs = frames(kept.execution)
     helpers = [each for each in frames(statement_for(needless)) if each not in theirs]
-    names = {getattr(each.function.syntax, "name", "") for each in helpers if each.function}
+    names = {each.function_name for each in helpers if each.function}
     followed = {
         getattr(frame.call, "func", None)
         for _, each, _ in pairs(paths, needless)

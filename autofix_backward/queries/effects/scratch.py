@@ -8,6 +8,7 @@ from autofix_backward.facts.containers import Seq
 from autofix_backward.facts.executions import Execution
 from autofix_backward.facts.scopes import Scope
 from autofix_backward.facts.values import Const, Value
+from autofix_backward.project.syntax.aliases import bindings
 from autofix_backward.queries.lookup import Lookup
 from autofix_backward.queries.places import JUMPS
 from autofix_backward.queries.run import Run
@@ -62,15 +63,16 @@ def _is_fixed(run: Run, execution: Execution, name: str) -> bool:
     lookup, module = Lookup(run), execution.frame.module
     slot = lookup.variable(execution.frame.scope, name, execution.start)
     value = lookup.entry(slot, execution.start)
-    mentions = [x for x in ast.walk(module.source.tree) if getattr(x, "id", None) == name]
+    tree = module.source.tree
+    mentions = [x for x in nesting_of(tree).named.get(name, ()) if isinstance(x, ast.Name)]
     is_outer = slot.holder is not execution.frame.scope and isinstance(slot.holder, Scope)
-    if not is_outer or any(getattr(x, "arg", None) == name for x in ast.walk(module.source.tree)):
+    if not is_outer or any(isinstance(x, ast.arg) for x in bindings(tree).get(name, ())):
         return False
     if len(run.history.stores(*slot)) > 1:
         return False
     if value is None or sum(map(names.is_target, mentions)) != 1:
         return False
-    parents = nesting_of(module.source.tree).parents
+    parents = nesting_of(tree).parents
     written = next(parents[x] for x in mentions if names.is_target(x))
     if slot.holder is not module and names.names_read(written):
         return False  # `rows = [task]` differs from one call of the enclosing function to the next.

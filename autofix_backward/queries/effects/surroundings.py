@@ -8,7 +8,7 @@ from collections.abc import Collection, Hashable, Iterator, Sequence
 from autofix_backward.facts.events import Update
 from autofix_backward.facts.executions import Execution, Frame
 from autofix_backward.facts.scopes import Function
-from autofix_backward.facts.values import Value
+from autofix_backward.facts.values import External, Value
 from autofix_backward.project.source import Source
 from autofix_backward.queries import gaps
 from autofix_backward.queries.effects import purity
@@ -18,6 +18,7 @@ from autofix_backward.queries.places import Location, body_of, frames, locate, w
 from autofix_backward.queries.run import Run
 from autofix_backward.syntax import names
 from autofix_backward.syntax.calls import arguments, callee, keyword_value, last_name
+from autofix_backward.syntax.nesting import nesting_of
 from autofix_backward.syntax.origins import origin
 from autofix_backward.syntax.scanning import statements_in
 
@@ -33,6 +34,7 @@ _NEUTRAL = frozenset(
     """.split()
 )
 _SETTERS = ("set_autocast", "set_default_", "set_float32_matmul", "enter_context", "__enter__")
+_CONFIGURED_TRAINERS = ("from_argparse_args", "LightningCLI")
 _FULL_PRECISION = (32, "32", "32-true")
 
 
@@ -60,6 +62,7 @@ def differences(
             found += _of_blocks(own, first, second, repeated)
             found += _of_functions(own, first, second, ran)
             found += _of_calls(run, first, second)
+            found += _of_flags(run, first, second)
     return list(dict.fromkeys(found))
 
 
@@ -143,12 +146,13 @@ def _wrappers(frame: Frame) -> Iterator[Location]:
     assert frame.function
     source, function = frame.module.source, frame.function.syntax
     yield from (Location(source, each) for each in getattr(function, "decorator_list", ()))
-    name = getattr(function, "name", "<lambda>")
-    for node in ast.walk(source.tree):
-        target, value = names.assignment(node) or (None, node)
-        if isinstance(value, ast.Call) and name in map(last_name, value.args[:1]):
-            if isinstance(value.func, ast.Call) or last_name(target) == name:
-                yield Location(source, value.func)
+    name, nesting = getattr(function, "name", "<lambda>"), nesting_of(source.tree)
+    for mention in nesting.named.get(name, ()):
+        call = nesting.parents[mention]
+        if isinstance(call, ast.Call) and mention in call.args[:1]:
+            target, _ = names.assignment(nesting.parents[call]) or (None, None)
+            if isinstance(call.func, ast.Call) or last_name(target) == name:
+                yield Location(source, call.func)
 
 
 def _decorator(lookup: Lookup, frame: Frame, wrapper: Location) -> tuple[ast.expr, Value | None]:
@@ -191,10 +195,24 @@ def _passes_on(lookup: Lookup, frame: Frame, wrapper: Location, calls: Collectio
 
 def _of_calls(run: Run, old: Execution, new: Execution) -> Iterator[Location]:
     is_elsewhere = old.frame.function is not new.frame.function
-    for execution, call, _ in run.trace.calls:
-        if old.start < execution.start < new.start and callee(call).startswith(_SETTERS):
+    for execution, call, target in run.trace.calls:
+        is_set = old.start < execution.start < new.start and callee(call).startswith(_SETTERS)
+        if is_set or (is_elsewhere and isinstance(target, External) and _may_cast_in_steps(call)):
             yield locate(execution, call)
-        elif is_elsewhere and callee(call) == "Trainer":  # It casts in its steps, and in no hook.
-            precision = keyword_value(call, "precision")
-            if precision and getattr(precision, "value", None) not in _FULL_PRECISION:
-                yield locate(execution, call)
+
+
+def _may_cast_in_steps(call: ast.Call) -> bool:
+    """Lightning does so in no other hook. Its options may come from a dict or a command line."""
+    if callee(call) != "Trainer":
+        return callee(call) in _CONFIGURED_TRAINERS
+    precision = keyword_value(call, "precision")
+    is_mixed = precision is not None and getattr(precision, "value", None) not in _FULL_PRECISION
+    return is_mixed or any(each.arg in (None, "plugins") for each in call.keywords)
+
+
+def _of_flags(run: Run, old: Execution, new: Execution) -> Iterator[Location]:
+    """`torch.backends.cuda.matmul.allow_tf32 = True`"""
+    for store in run.trace.stores:
+        if old.start < store.time < new.start and isinstance(store.holder, External):
+            if store.holder.name.startswith("torch.backends"):
+                yield locate(store.execution)

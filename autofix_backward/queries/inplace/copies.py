@@ -76,7 +76,7 @@ def _is_block_of_a_matrix(expression: ast.AST) -> bool:
 
 def _is_autocast(execution: Execution) -> bool:
     for each in execution.outwards():
-        function = each.frame.function.syntax if each.frame.function else None
+        function = each.frame.definition
         contexts = [item.context_expr for item in getattr(each.syntax, "items", ())]
         for call in (*contexts, *getattr(function, "decorator_list", ())):
             is_off = getattr(keyword_value(call, "enabled"), "value", None) is False

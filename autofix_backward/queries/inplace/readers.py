@@ -142,7 +142,7 @@ def _shares(write: Write, value: Value) -> bool:
 def _slot(run: Run, write: Write, rebound: ast.expr | None) -> Slot | None:
     if isinstance(rebound, ast.Name):
         scope = write.execution.frame.scope
-        return Slot((scope.outer or {}).get(rebound.id, scope), rebound.id)
+        return Slot(scope.home_of(rebound.id), rebound.id)
     stores = (x for x in run.trace.stores if x.execution is write.execution and x.target is rebound)
     loads = (
         x for x in run.trace.loads if x.execution is write.execution and x.expression is rebound

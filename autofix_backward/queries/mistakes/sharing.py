@@ -189,7 +189,7 @@ def caching_decorator(evidence: ReuseEvidence) -> tuple[Frame, ast.FunctionDef, 
     """The remembered call that made the graph, with the decorator's position."""
     latest = max(evidence.nodes, key=lambda node: node.time)
     for frame in frames(latest.execution):
-        function = frame.function.syntax if frame.function else None
+        function = frame.definition
         if isinstance(function, ast.FunctionDef):
             for position, each in enumerate(function.decorator_list):
                 if last_name(getattr(each, "func", each)) in (

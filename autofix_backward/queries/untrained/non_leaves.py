@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from autofix_backward.facts.events import ParameterGroup, Store
 from autofix_backward.facts.graph import Node, Tensor, ancestors
-from autofix_backward.findings import KNOWN, Assumption, Basis, Kind
+from autofix_backward.findings import KNOWN, Basis, Kind
 from autofix_backward.libraries.torch.module_tree import is_module
 from autofix_backward.queries.places import Location, is_same, is_true, locate
+from autofix_backward.queries.premises import assume
 from autofix_backward.queries.run import Run
 from autofix_backward.queries.untrained.strays import Strays
 from autofix_backward.syntax.calls import arguments, callee, keyword_value, last_name
@@ -177,7 +178,7 @@ def _changes(value: Location, call: ast.Call, making: list[ast.AST], text: str) 
     if not call.args or "cuda" not in text:
         return None
     device = Location(value.source, call.args[0]).quoted
-    return frozenset({Assumption(Kind.TYPE, value.span, f"{device} is not the CPU")})
+    return assume(Kind.TYPE, value, f"{device} is not the CPU")
 
 
 def _dtype(calls: list[ast.Call]) -> str | None:

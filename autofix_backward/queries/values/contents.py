@@ -232,7 +232,7 @@ def _assigns(node: ast.AST, frame: Frame, slot: Slot, variable: ast.expr) -> boo
     if not is_target(node):
         return False
     if isinstance(node, ast.Name):
-        home = (frame.scope.outer or {}).get(node.id, frame.scope)
+        home = frame.scope.home_of(node.id)
         return node.id == key and holder is home
     if isinstance(node, ast.Attribute):
         return node.attr == key and not isinstance(holder, Scope)

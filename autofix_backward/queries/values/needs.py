@@ -8,6 +8,7 @@ from enum import IntEnum
 from functools import lru_cache
 
 from autofix_backward.interpreter.starts.entry_points import MAIN
+from autofix_backward.libraries.dispatch import DIFFERENTIATING
 from autofix_backward.libraries.torch.operations import OPERATIONS, Effect
 from autofix_backward.project.source import Source
 from autofix_backward.queries.callers import CallSites
@@ -47,7 +48,6 @@ _REPORT = frozenset(
     set_postfix warning
     """.split()
 )
-_DIFFERENTIATE = frozenset(("backward", "manual_backward", "grad"))
 
 
 class Needs:
@@ -148,7 +148,7 @@ class Needs:
         name = member.attr
         if not isinstance(call, ast.Call) or call.func is not member:
             yield Need.TENSOR if name in ("data", "shape", "device", "dtype") else Need.UNSEEN
-        elif name in _DIFFERENTIATE:
+        elif name in DIFFERENTIATING:
             yield Need.GRAPH
         elif keys and name in ("get", "pop", "popleft", "setdefault"):
             yield from self._follow(source, call, keys[1:])
@@ -170,7 +170,7 @@ class Needs:
     ) -> Iterator[Need]:
         name, package = callee(call), ast.unparse(call.func).partition(".")[0]
         position = next((i for i, each in enumerate(call.args) if each is given), ANY)
-        if name in _DIFFERENTIATE:
+        if name in DIFFERENTIATING:
             yield Need.GRAPH
         elif receivers := self._callers.parameters(call, given):
             for home, function, parameter in receivers:

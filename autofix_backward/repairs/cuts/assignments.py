@@ -69,7 +69,7 @@ def _targets(
 def _declared(history: History, point: InsertionPoint, slot: Slot) -> Plans:
     """Lets the function assign a tensor from outside it, which so far it only writes into."""
     frame, name = point.execution.frame, str(slot.key)
-    function = frame.function.syntax if frame.function else None
+    function = frame.definition
     if not isinstance(function, ast.FunctionDef) or slot.holder not in {*scopes(frame.scope)}:
         return []
     value = history.held(slot.holder, point.time).get(name)

@@ -53,7 +53,7 @@ class PassedSlice(Slice):
 
     def repeated(self) -> Draft:
         frame, call = self.point.execution.frame, self._caller.syntax
-        function = frame.function.syntax if frame.function else None
+        function = frame.definition
         if not isinstance(function, ast.FunctionDef) or not isinstance(call, ast.stmt):
             raise Refused
         results, flow = self.written & self._parameters.keys(), flow_in(self.home)

@@ -45,7 +45,7 @@ def repairs(found: Severed, switch: ModeSwitch, paths: Sequence[Run]) -> Iterato
     ):
         _, *rest = dropwhile(lambda each: each is not execution.syntax, body)
         enclosing = under_no_grad(Location(source, rest[0]), Location(source, rest[-1]))
-        name = getattr(frame.function.syntax, "name", "")
+        name = frame.function_name
         yield Repair(
             f"turn gradients off for `{name}` alone, with `torch.no_grad()`",
             f"gradients are on again once `{name}` returns",

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from autofix_backward.facts.executions import Execution
 from autofix_backward.facts.graph import Tensor
 from autofix_backward.libraries.torch.module_tree import is_module
-from autofix_backward.queries.places import frames, locate, torch_name
+from autofix_backward.queries.places import frames, is_forward, locate, torch_name
 from autofix_backward.queries.untrained.optimizers import Replacement
 from autofix_backward.queries.untrained.strays import Strays
 from autofix_backward.repairs.insertion import InsertionPoint
@@ -126,14 +126,9 @@ def _added(strays: Strays, found: Sequence[Replacement]) -> Iterator[Repair]:
     for store in (each.store for each in found):
         execution = store.execution
         name = run.history.names(execution.frame, store.time).get(optimizer)
-        is_forward = any(
-            getattr(x.function.syntax, "name", "") == "forward"
-            for x in frames(execution)
-            if x.function
-        )
         if (
             not name
-            or is_forward
+            or any(map(is_forward, frames(execution)))
             or not is_module(store.value)
             or not isinstance(execution.syntax, ast.Assign)
         ):

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import chain
 
-from autofix_backward.findings import Assumption, Kind, Rule
+from autofix_backward.findings import KNOWN, Kind, Rule
 from autofix_backward.queries.mistakes import sharing
+from autofix_backward.queries.premises import assume
 from autofix_backward.queries.reuse import ReuseEvidence
 from autofix_backward.queries.values.following import follows_the_weights
 from autofix_backward.repairs import refresh, weights
@@ -117,7 +118,7 @@ def _trained(evidence: ReuseEvidence) -> Description:
             *_meanings(evidence),
             *([constant.repairs(evidence, _FROZEN)] if is_assumed else []),
         ],
-        frozenset({Assumption(Kind.UPDATES, evidence.made_at.span, text)} if is_assumed else ()),
+        assume(Kind.UPDATES, evidence.made_at, text) if is_assumed else KNOWN,
     )
 
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from autofix_backward.findings import count
 from autofix_backward.runtime.verifying import comparing
 from autofix_backward.runtime.verifying.comparing import Difference, first_difference, trained
 from autofix_backward.runtime.verifying.kinds import Intent
 from autofix_backward.runtime.verifying.mistakes import Mistake
 from autofix_backward.runtime.verifying.records import Reading, Record, Setup, Update
-from autofix_backward.runtime.verifying.trial import Objection, Runner, Trial, compare, counted
+from autofix_backward.runtime.verifying.trial import Objection, Runner, Trial, compare
 from autofix_backward.runtime.watcher.sitecustomize.recorder import STEPS_PAST
 
 _RESET = "a reset is meant to change them"
@@ -60,9 +61,8 @@ class ReuseTrial(Trial):
         assert difference
         self._check_trained(mistake)
         if difference.key is None:
-            raise Objection(
-                f"it makes {counted(len(found.steps))}, and the original {len(expected.steps):,}"
-            )
+            made = count(len(found.steps), "step")
+            raise Objection(f"it makes {made}, and the original {len(expected.steps):,}")
         excuse = self._excuse(mistake, difference, expected, found)
         if excuse is None:
             when = ", before the crash" if difference.step < mistake.steps_before else ""
@@ -107,8 +107,9 @@ class ReuseTrial(Trial):
         as_if = _AS_IF[reading] if mistake.backward.reused else "had saved a copy of each tensor"
         self._same(before, " before the crash")
         self.verdict.compared.append(
-            f"for {counted(steps - before)}{' more' if before else ''}, the gradients that the "
-            f"original would get if it {as_if}{', with the weights held still' if still else ''}"
+            f"for {count(steps - before, 'step')}{' more' if before else ''}, the gradients "
+            f"that the original would get if it {as_if}"
+            f"{', with the weights held still' if still else ''}"
         )
         if still:
             self._check_trained(mistake)

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from autofix_backward.findings import count
 from autofix_backward.runtime.verifying import alone, comparing
 from autofix_backward.runtime.verifying.comparing import Difference, first_difference, trained
 from autofix_backward.runtime.verifying.kinds import Intent
@@ -133,7 +134,7 @@ class Trial(ABC):
 
     def _same(self, steps: int, when: str = "") -> None:
         if steps:
-            self.verdict.compared.append(f"the same gradients for {counted(steps)}{when}")
+            self.verdict.compared.append(f"the same gradients for {count(steps, 'step')}{when}")
 
     def _skip(self, what: str, why: str) -> None:
         self.verdict.skipped.append(f"{what}: {why}")
@@ -147,7 +148,3 @@ def compare(expected: Record, found: Record) -> Difference | None:
     """An original that stops at another error has only so many steps to show."""
     steps = found.steps[: len(expected.steps)] if expected.error else found.steps
     return first_difference(expected.steps, steps)
-
-
-def counted(number: int) -> str:
-    return f"{number:,} step{'' if number == 1 else 's'}"
