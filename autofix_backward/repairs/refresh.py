@@ -64,7 +64,7 @@ def meanings(evidence: ReuseEvidence, fresh: Iterator[Repair]) -> list[Iterator[
     """An old result may be a fixed target or anchor, unless it is shown to learn from this loss."""
     compared = comparison(evidence)
     is_forward = any(node.operation == LAYER for node in evidence.behind)
-    guides = roles.guides(evidence) if is_forward else []
+    guides = roles.guides(evidence, evidence.backward) if is_forward else []
     is_copy = roles.is_overwritten(evidence)
     if not (compared.may_be_fixed or guides or is_copy):
         return [fresh]

@@ -202,16 +202,34 @@ def test_a_frozen_record_is_not_assigned_to():
     )
 
 
-def test_a_multiplier_keeps_its_value_and_may_be_a_number():
+def test_a_multiplier_keeps_its_value_and_passes_no_gradient():
     MODEL.repairs(
         """
           weight = 0
           for x, y in batches:
               out = model(x)
               excess = out.square().mean() - 0.01
-              weight = max(0, weight + excess)  # AB002
+        -     weight = max(0, weight + excess)  # AB002
+        +     weight = max(0, weight + excess.detach())
               opt.zero_grad()
               (mse_loss(out, y) + weight * excess).backward()
+              opt.step()
+        """,
+        meant={"weight + excess": "weight + excess.item()"},
+        safe=True,
+    )
+
+
+def test_a_running_value_keeps_its_value_and_may_be_a_number():
+    MODEL.repairs(
+        """
+          weight = 0
+          for x, y in batches:
+              out = model(x)
+              excess = out.square().mean(0) - 0.01
+              weight = max(0, weight + excess[0])  # AB002
+              opt.zero_grad()
+              (mse_loss(out, y) + (weight * excess).sum()).backward()
               opt.step()
         +     if torch.is_tensor(weight):
         +         weight = weight.detach()

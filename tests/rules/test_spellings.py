@@ -31,11 +31,10 @@ def test_new_code_calls_torch_by_the_authors_name_for_it():
         """
           weight = 0.1
           for x, y in batches:
-              excess = model(x).pow(2).mean() - 0.05
-        -     weight = max(0, weight + 0.5 * excess)  # AB002
-        +     weight = max(0, weight + 0.5 * excess)
+              excess = model(x).pow(2).mean(0) - 0.05
+              weight = max(0, weight + 0.5 * excess[0])  # AB002
               opt.zero_grad()
-              (mse_loss(model(x), y) + weight * excess).backward()
+              (mse_loss(model(x), y) + (weight * excess).sum()).backward()
               opt.step()
         +     if th.is_tensor(weight):
         +         weight = weight.detach()

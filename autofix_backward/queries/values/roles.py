@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from autofix_backward.facts.graph import LOSS, Backward, Node, ancestors
 from autofix_backward.libraries.torch.operations import REDUCTIONS
@@ -19,30 +19,30 @@ _SUMS = ("add", "stack", "cat", *_SUBTRACTIONS)
 _GATES = ("softmax", "gumbel_softmax", "sigmoid", "Softmax", "Sigmoid")
 
 
-def guides(evidence: ReuseEvidence) -> list[Node]:
+def guides(evidence: ReuseEvidence, backward: Backward) -> list[Node]:
     """Where the old value meets a side that learns anyway, and is not shown to learn with it."""
-    graph, lifetimes = evidence.graph, evidence.lifetimes
-    weighted = {node for node in evidence.own_nodes(evidence.backward) if lifetimes.leaves([node])}
+    graph, lifetimes = evidence.lifetimes.executed[backward], evidence.lifetimes
+    weighted = {node for node in evidence.own_nodes(backward) if lifetimes.leaves([node])}
     learning = above(weighted, graph)
     old = above(evidence.behind, graph) - learning
     return [
         node
         for node in graph
         if any(x in old for _, x in node.parents) and any(x in learning for _, x in node.parents)
-        if node not in weighted and not _learns_at(evidence, node, weighted)
+        if node not in weighted and not _learns_at(graph, node, weighted)
     ]
 
 
-def _learns_at(evidence: ReuseEvidence, joint: Node, weighted: set[Node]) -> bool:
+def _learns_at(graph: Sequence[Node], joint: Node, weighted: set[Node]) -> bool:
     """It is a term of its own, or a part of a prediction that is then compared with data."""
-    later = above({joint}, evidence.graph) - {joint}
+    later = above({joint}, graph) - {joint}
     if joint.operation in _SUMS and all(each.operation in LINEAR for each in later):
         return True
     if joint.operation == LOSS:
         return False
     if joint.operation in _SUBTRACTIONS:  # Unless it is for a distance, this is the residual.
         pooled = {each for each in later if each.operation in REDUCTIONS}
-        later = above(pooled, evidence.graph)
+        later = above(pooled, graph)
     if joint.operation in (*_SUBTRACTIONS, *_DISTANCES):
         return any(each.operation == LOSS and len(each.parents) == 1 for each in later)
     return any(each in weighted or _meets_data(each) or each.may_be_loss for each in later)
@@ -58,6 +58,16 @@ def is_a_target_at(joint: Node) -> bool:
     """The two sides are compared, or one is weighted by the other as a log-probability is."""
     sides = (parent for _, parent in joint.parents)
     return joint.operation in (LOSS, *_SUBTRACTIONS, *_DISTANCES) or _has(sides, _LOGARITHMS)
+
+
+def as_a_target(evidence: ReuseEvidence, backward: Backward) -> bool:
+    """That loss has it where a constant often stands: as a criterion's target, or an advantage."""
+    own = evidence.own_nodes(backward)
+    dependent = above(evidence.behind, own)
+    criteria = (node for node in own if node.operation == LOSS and len(node.operands) == 2)
+    return any(x.operands[1].node in dependent for x in criteria) or any(
+        map(is_a_target_at, guides(evidence, backward))
+    )
 
 
 def is_overwritten(evidence: ReuseEvidence) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
-from autofix_backward.facts.graph import LAYER, LOSS, VIEW, Node, in_order
+from autofix_backward.facts.graph import LAYER, LOSS, VIEW, Node, Tensor, in_order
 from autofix_backward.queries.effects.scratch import sets_the_same_entries
 from autofix_backward.queries.history import Hop
 from autofix_backward.queries.reuse import ReuseEvidence, Use, above
@@ -32,6 +32,12 @@ def weights_the_loss(evidence: ReuseEvidence, update: Node) -> bool:
         if node.operation in ("mul", "div") and any(shares & made_of(evidence, x) for x in factors):
             return True
     return False
+
+
+def is_one_number(evidence: ReuseEvidence, update: Node) -> bool:
+    """As a multiplier is, and the statistics that normalise features are not."""
+    stored = (each.value for each in evidence.trace.stores if each.node is update)
+    return any(isinstance(each, Tensor) and each.scalar for each in stored)
 
 
 def made_of(evidence: ReuseEvidence, node: Node) -> set[Node]:

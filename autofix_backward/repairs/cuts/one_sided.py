@@ -25,6 +25,7 @@ from autofix_backward.repairs.repair import (
     keeps_everything,
     none_of,
     replacing,
+    unproved,
 )
 from autofix_codemods.plans import Cut, Range
 
@@ -42,6 +43,29 @@ def repairs(evidence: ReuseEvidence, non_owner: Backward, where: Location) -> It
             [meant, unobserved, _spares_the_others(evidence, plans, where)],
             (lambda _, node: node.callee in guessed) if guessed else keeps_everything,
         )
+
+
+def despite_the_step(evidence: ReuseEvidence, backward: Backward) -> Iterator[Repair]:
+    """A step would apply that gradient. The loss must have other weights left to train."""
+    own = evidence.lifetimes.leaves(evidence.own_nodes(backward))
+    taken = {use.tensor for use in evidence.taken_up_by(backward)}  # Of several, some may learn.
+    if not own or not own.isdisjoint(evidence.leaves) or len(taken) > 1:
+        return
+    where, shared = evidence.read_by(backward), {node.site for node in evidence.behind}
+    call = backward_location(backward).quoted
+    for plans in constant.at_the_use(evidence, backward):
+        yield Repair(
+            f"detach {where.quoted} in this loss",
+            f"{call} does not train what made {where.quoted}",
+            plans,
+            [unproved(f"{call} is not meant to train what made {where.quoted} too")],
+            lambda each, node: each.site is backward.site and node.site in shared,
+        )
+
+
+def is_meant_to_train(evidence: ReuseEvidence, backward: Backward) -> Obligation:
+    call, value = backward_location(backward).quoted, evidence.read_by(backward).quoted
+    return unproved(f"{call} is meant to train what made {value} too")
 
 
 def _all_but_own(evidence: ReuseEvidence, backward: Backward) -> Iterator[Plans]:

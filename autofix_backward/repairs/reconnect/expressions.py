@@ -10,6 +10,7 @@ from typing import NamedTuple
 from autofix_backward.facts.containers import Seq
 from autofix_backward.facts.graph import ASKS, Computation, Tensor
 from autofix_backward.facts.values import Value
+from autofix_backward.libraries.torch.operations import REDUCTIONS
 from autofix_backward.project.source import Source
 from autofix_backward.queries.cut.trail import TO_NUMBER, WRAPPING, Trail, maker
 from autofix_backward.queries.places import Location, is_same, locate, torch_name
@@ -179,7 +180,9 @@ def _unwrapped(
         if not (type(each) is Tensor or each in live or is_revived):
             raise Declined("an entry is no tensor")
     if not all(_has_no_dimension(each, step.time) for each in step.operands):
-        is_reduced = trail.users[step] and all(x.result.scalar for x in trail.users[step])
+        # Beside another operand, as in a criterion, a further dimension would be broadcast.
+        users = trail.users[step]
+        is_reduced = users and all(x.result.scalar and x.operation in REDUCTIONS for x in users)
         suffix = suffix if is_reduced else _flattening(call.args[0]) + suffix
     return _Edit(call.args[0], True, suffix)
 

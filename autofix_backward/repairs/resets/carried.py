@@ -8,6 +8,7 @@ from itertools import chain
 
 from autofix_backward.facts.events import Store
 from autofix_backward.facts.executions import Execution
+from autofix_backward.facts.graph import Node
 from autofix_backward.queries.history import Hop
 from autofix_backward.queries.mistakes import handover
 from autofix_backward.queries.mistakes.carriers import replaces_weights
@@ -59,6 +60,22 @@ def detaches(evidence: ReuseEvidence) -> Iterator[Repair]:
             assignments.in_one_loop(types_of(evidence.paths).fitted(plans)),
             [*owed, intent.spans_updates(evidence)],
             older_than_the_step(evidence),
+        )
+
+
+def detaches_new_share(evidence: ReuseEvidence, update: Node) -> Iterator[Repair]:
+    """`weight = weight + rate * excess.detach()`, so that a multiplier gets no graph at all."""
+    statement, carried = update.execution, {hop.slot for hop in handover.handed_on(evidence)}
+    loads = (x for x in evidence.trace.loads if x.execution is statement)
+    shares = [x for x in loads if (x.holder, x.key) not in carried]
+    cuts = [detach.at_load(evidence.history, each) for each in shares]
+    if cuts and all(cuts):
+        yield Repair(
+            f"detach what {evidence.name} is updated with",
+            f"{evidence.name} keeps its value, and weights the loss as a constant",
+            types_of(evidence.paths).fitted([plan for each in cuts for plan in each or ()]),
+            [placement.has_no_other_way(evidence)],
+            lambda _, node: node.execution.syntax is statement.syntax,
         )
 
 

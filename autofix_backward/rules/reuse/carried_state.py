@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from itertools import chain
 
 from autofix_backward.facts.graph import Tensor
 from autofix_backward.findings import Rule
@@ -58,8 +59,10 @@ def _advice(evidence: ReuseEvidence) -> str:
 def _meanings(evidence: ReuseEvidence) -> list[Iterator[Repair]]:
     hops = carriers(evidence, evidence.step_end)
     updates = [running.update_of(evidence, hop) for hop in hops]
-    if any(running.weights_the_loss(evidence, each) for each in updates if each):
-        return [carried.detaches(evidence)]
+    if weights := [each for each in updates if each and running.weights_the_loss(evidence, each)]:
+        numbers = (each for each in weights if running.is_one_number(evidence, each))
+        shares = (x for each in numbers for x in carried.detaches_new_share(evidence, each))
+        return [chain(shares, carried.detaches(evidence))]
     if hops and all(running.adds_up_losses(evidence, hop) for hop in hops):
         is_per_step = unproved(f"{evidence.name} is meant to hold one step's losses")
         return [

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import chain
 
-from autofix_backward.queries.effects import duplicates
-from autofix_backward.queries.mistakes import probes
+from autofix_backward.queries.effects import duplicates, gradients
+from autofix_backward.queries.mistakes import probes, unmeant
 from autofix_backward.queries.reuse import ReuseEvidence, backward_location
 from autofix_backward.repairs.backwards import retain, sum_losses
 from autofix_backward.repairs.backwards.delete_backward import Deletion
+from autofix_backward.repairs.cuts import one_sided
 from autofix_backward.repairs.repair import Obligation, Repair, unproved
 from autofix_backward.rules.reuse.description import Description
 
@@ -30,7 +31,21 @@ def _both_gradients(evidence: ReuseEvidence) -> Iterator[Iterator[Repair]]:
     owed += _count_once(evidence)
     if (probe := probes.first(evidence)) and probe.backward is evidence.earlier:
         yield Deletion(evidence, evidence.earlier, evidence.backward).as_derivative(probe.is_used)
-    yield (x.owing(*owed) for x in chain(sum_losses.repairs(evidence), retain.repairs(evidence)))
+    doubtful = unmeant.doubtful(evidence)
+    owed += [one_sided.is_meant_to_train(evidence, each) for each in doubtful]
+    owed += _are_used(evidence)
+    both = (x.owing(*owed) for x in chain(sum_losses.repairs(evidence), retain.repairs(evidence)))
+    cuts = [one_sided.despite_the_step(evidence, each) for each in doubtful[:1]]
+    is_likely = any(unmeant.has_a_constants_role(evidence, each) for each in doubtful)
+    yield from [*cuts, both] if is_likely else [both, *cuts]
+
+
+def _are_used(evidence: ReuseEvidence) -> Iterator[Obligation]:
+    """The crash may be the only sign of a `zero_grad()` in the wrong place."""
+    for backward in () if gradients.hooks(evidence.paths) else evidence.backwards:
+        if unmeant.is_wasted(evidence, backward):
+            call = backward_location(backward).quoted
+            yield unproved(f"{call} is meant to train nothing: no step applies its gradient")
 
 
 def _count_once(evidence: ReuseEvidence) -> Iterator[Obligation]:

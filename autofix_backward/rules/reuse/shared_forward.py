@@ -59,8 +59,7 @@ def _cut_or_kept(
     is_applied = evidence.raises and evidence.ownership.is_used(non_owner, evidence.leaves)
     if not is_applied or one_sided.is_not_meant_to_train(evidence, non_owner, where).is_proved:
         return [cuts]
-    call = backward_location(non_owner).quoted
-    both = unproved(f"{call} is meant to train what made {where.quoted} too")
+    both = one_sided.is_meant_to_train(evidence, non_owner)
     kept = (each.owing(both) for each in retain.repairs(evidence))
     is_stray = roles.is_fitted(evidence, non_owner) or evidence.are_adversaries
     return [cuts, kept] if is_stray else [kept, cuts]
@@ -87,9 +86,15 @@ def _two_optimizers(evidence: ReuseEvidence) -> Description:
         label,
         evidence.story(None, None),
         "give each loss a forward of its own, after the other optimizer's step",
-        lambda: [refresh.with_fewest_forwards(evidence, refresh.own_passes(evidence))],
+        lambda: [_own_passes(evidence)],
         evidence.owner_basis,
     )
+
+
+def _own_passes(evidence: ReuseEvidence) -> Iterator[Repair]:
+    repairs = refresh.with_fewest_forwards(evidence, refresh.own_passes(evidence))
+    is_target = roles.as_a_target(evidence, evidence.backward)
+    return refresh.following(evidence, repairs) if is_target else repairs
 
 
 def _checkpoint(rule: Rule, run: Run, paths: Sequence[Run], capture: Capture) -> Diagnosis:

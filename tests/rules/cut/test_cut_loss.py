@@ -294,3 +294,19 @@ def test_the_backward_counts_as_reached_and_a_traceback_selects_it(tmp_path):
         report = json.loads(subprocess.run(command, cwd=tmp_path, capture_output=True).stdout)
         assert [each["code"] for each in report["findings"]] == ["AB301"]
         assert not report["unreached"]
+
+
+def test_stacked_entries_keep_their_shape_for_a_criterion():
+    MODEL.repairs(
+        """
+          for x, y in batches:
+        -     scores = torch.tensor([model(row)[:1] for row in x])  # AB301
+        +     scores = torch.stack([model(row)[:1] for row in x]).flatten()
+              opt.zero_grad()
+              mse_loss(scores, y[:, 0]).backward()
+              opt.step()
+        """,
+        meant={"torch.tensor([model": "torch.cat([model"},
+        raises="does not require grad",
+        safe=True,
+    )
