@@ -49,6 +49,7 @@ class Loop:
         self._pass_signatures: list[Set[Hashable]] = []
         self._backwards: dict[Hashable, int] = {}  # In how many passes each call ran.
         self._known: frozenset[Hashable] | None = None  # Those calls, from an earlier time.
+        self._settings: set[Hashable] = set()  # Those that a pass has begun with.
         self._inner: set[Hashable] = set()  # Those that an inner loop has shown in full.
 
     @property
@@ -123,6 +124,8 @@ class Loop:
             return count < self.length
         if repeat is not None:
             return count < repeat
+        if backwards and count < _MOST_PASSES and self._m.settings not in self._settings:
+            return True  # The last pass has switched gradients off, or frozen weights.
         if self._known and self._known == backwards.keys() and self.at_least <= 2:
             return False  # After its first execution, one step shows what carries over to it.
         if count < max(self.at_least, 2 if backwards else 1):
@@ -151,6 +154,7 @@ class Loop:
         execution.is_pass = True
         m.trace.executions.append(execution)
         m.pass_start = execution.start
+        self._settings.add(m.settings)
         was_long = m.in_long_loop
         m.in_long_loop = was_long or not self.is_exact
         try:

@@ -135,6 +135,7 @@ class Machine(ABC):
         self.first_parts: dict[FunctionSyntax, list[Value]] = {}  # Given in each one's first call.
         self.newest_leaf = 0  # The time of its making.
         self.trainable_settings = 0  # So far, also of a flag to what it was.
+        self._frozen = 0
         self._leaf_names: dict[Hashable, int] = {}
 
     @abstractmethod
@@ -161,6 +162,11 @@ class Machine(ABC):
     @abstractmethod
     def decorated(self, function: Function) -> Value: ...
 
+    @property
+    def settings(self) -> Hashable:
+        """The grad mode, and how many weights are frozen."""
+        return self.grad_enabled, self._frozen
+
     def unknown(self) -> Unknown:
         return Unknown(COMPUTED, self.pass_start > 0)
 
@@ -174,6 +180,7 @@ class Machine(ABC):
         return Leaf((name, number), self.execution, model)
 
     def set_trainable(self, leaf: Leaf, trainable: bool) -> None:
+        self._frozen += leaf.requires_grad - trainable
         if leaf.requires_grad and not trainable:
             leaf.frozen_in += (self.execution,)
         leaf.requires_grad = trainable

@@ -233,3 +233,22 @@ def test_a_logged_loss_whose_comparison_is_inverted_stays_a_tensor():
         raises=None,
         safe=True,
     )
+
+
+def test_a_moving_baseline_is_first_offered_as_a_constant():
+    MODEL.repairs(
+        """
+          baseline = torch.zeros(())
+          for x, y in batches:
+              scores = model(x)
+              reward = -(scores - y).square()
+        -     baseline = 0.9 * baseline + 0.1 * reward.mean()  # AB002
+        +     baseline = 0.9 * baseline + 0.1 * reward.detach().mean()
+              opt.zero_grad()
+              (scores.log_softmax(1) * (baseline - reward.detach())).mean().backward()
+              opt.step()
+        """,
+        meant={"reward.mean()": "reward.mean().item()"},
+        safe=False,
+        second="baseline = 0.9 * baseline.detach() + 0.1 * reward.mean()",
+    )

@@ -81,8 +81,8 @@ def _may_be_wanted(evidence: ReuseEvidence, non_owner: Backward) -> bool:
     lifetimes, ownership = evidence.lifetimes, evidence.ownership
     if not ownership.is_used(non_owner, evidence.leaves):
         return False
-    if evidence.leaves.isdisjoint(ownership.updates):
-        return True
+    if evidence.repeats or evidence.leaves.isdisjoint(ownership.updates):
+        return True  # No other loss trains those weights in its place.
     other = evidence.backward if non_owner is evidence.earlier else evidence.earlier
     head = lifetimes.leaves(above(evidence.nodes, lifetimes.executed[non_owner]) - evidence.nodes)
     if head:  # A head's may be for another optimizer's trunk; a discriminator's is not.

@@ -15,12 +15,8 @@ def doubtful(evidence: ReuseEvidence) -> list[Backward]:
     group = [each for each in evidence.backwards if not (each.returns or each.inputs)]
     if evidence.repeats or not _optimizers(evidence, evidence.leaves):
         return []
-    found = [x for x in group if has_a_constants_role(evidence, x)]
+    found = [x for x in group if roles.as_a_target(evidence, x) or _judges(evidence, x)]
     return found or _beyond_their_optimizers(evidence, group)
-
-
-def has_a_constants_role(evidence: ReuseEvidence, backward: Backward) -> bool:
-    return roles.as_a_target(evidence, backward) or _judges(evidence, backward)
 
 
 def _optimizers(evidence: ReuseEvidence, leaves: Iterable[Leaf]) -> set[Value]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from autofix_backward.facts.graph import LOSS, Backward, Node, ancestors
+from autofix_backward.facts.graph import LAYER, LOSS, Backward, Node, ancestors
 from autofix_backward.libraries.torch.operations import REDUCTIONS
 from autofix_backward.queries.effects.gradients import values_named
 from autofix_backward.queries.gaps import leaves_within
@@ -68,6 +68,14 @@ def as_a_target(evidence: ReuseEvidence, backward: Backward) -> bool:
     return any(x.operands[1].node in dependent for x in criteria) or any(
         map(is_a_target_at, guides(evidence, backward))
     )
+
+
+def is_a_baseline(evidence: ReuseEvidence, update: Node) -> bool:
+    """By arithmetic alone, that result comes to weight a log-probability that it has no part in."""
+    whole = above({update}, evidence.graph)
+    near = above({update}, [node for node in evidence.graph if node.operation != LAYER])
+    products = (node for node in near - {update} if node.operation == "mul")
+    return _has((x for each in products for _, x in each.parents if x not in whole), _LOGARITHMS)
 
 
 def is_overwritten(evidence: ReuseEvidence) -> bool:

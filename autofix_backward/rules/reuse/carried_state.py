@@ -11,7 +11,7 @@ from autofix_backward.findings import Rule
 from autofix_backward.queries.mistakes.carriers import starts_afresh
 from autofix_backward.queries.mistakes.handover import carriers
 from autofix_backward.queries.reuse import ReuseEvidence
-from autofix_backward.queries.values import running
+from autofix_backward.queries.values import roles, running
 from autofix_backward.repairs.repair import Repair, unproved
 from autofix_backward.repairs.resets import carried, intent
 from autofix_backward.rules.diagnosis import Diagnosis, Program
@@ -63,6 +63,17 @@ def _meanings(evidence: ReuseEvidence) -> list[Iterator[Repair]]:
         numbers = (each for each in weights if running.is_one_number(evidence, each))
         shares = (x for each in numbers for x in carried.detaches_new_share(evidence, each))
         return [chain(shares, carried.detaches(evidence))]
+    if baselines := [each for each in updates if each and roles.is_a_baseline(evidence, each)]:
+        is_fixed = unproved(f"{evidence.name} is meant to pass no gradient on")
+        learns = unproved(f"the loss is meant to train through the new share of {evidence.name}")
+        return [
+            (
+                x.owing(is_fixed)
+                for each in baselines
+                for x in carried.detaches_new_share(evidence, each)
+            ),
+            (x.owing(learns) for x in carried.detaches(evidence)),
+        ]
     if hops and all(running.adds_up_losses(evidence, hop) for hop in hops):
         is_per_step = unproved(f"{evidence.name} is meant to hold one step's losses")
         return [

@@ -34,10 +34,8 @@ def _both_gradients(evidence: ReuseEvidence) -> Iterator[Iterator[Repair]]:
     doubtful = unmeant.doubtful(evidence)
     owed += [one_sided.is_meant_to_train(evidence, each) for each in doubtful]
     owed += _are_used(evidence)
-    both = (x.owing(*owed) for x in chain(sum_losses.repairs(evidence), retain.repairs(evidence)))
-    cuts = [one_sided.despite_the_step(evidence, each) for each in doubtful[:1]]
-    is_likely = any(unmeant.has_a_constants_role(evidence, each) for each in doubtful)
-    yield from [*cuts, both] if is_likely else [both, *cuts]
+    yield from (one_sided.despite_the_step(evidence, each) for each in doubtful[:1])
+    yield (x.owing(*owed) for x in chain(sum_losses.repairs(evidence), retain.repairs(evidence)))
 
 
 def _are_used(evidence: ReuseEvidence) -> Iterator[Obligation]:

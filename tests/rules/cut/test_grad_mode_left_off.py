@@ -1,3 +1,5 @@
+import pytest
+
 from tests.rules.cut.test_cut_loss import NO_GRAPH, STEP
 from tests.settings import MODEL
 
@@ -45,4 +47,29 @@ def test_a_switch_that_is_undone_is_quiet():
               print(model(x).numpy())
               torch.set_grad_enabled(before)
         """
+    )
+
+
+@pytest.mark.parametrize(
+    ("switch", "code"),
+    [("torch.set_grad_enabled({})", "AB304"), ("model.requires_grad_({})", "AB305")],
+)
+@pytest.mark.parametrize("test", ["i % 2 == 1", "(i + 1) % 3 == 0"])
+def test_a_switch_within_an_epoch_is_undone_for_the_next_batch(switch, code, test):
+    off = f"{switch.format(False)}; print(model(x).sum().item())"
+    MODEL.repairs(
+        f"""
+          for epoch in range(2):
+              for i, (x, y) in enumerate(torch.utils.data.DataLoader(batches, batch_size=None)):
+        +         {switch.format(True)}
+                  loss = mse_loss(model(x), y)
+                  opt.zero_grad()
+                  loss.backward()
+                  opt.step()
+                  if {test}:
+                      {off}  # {code}
+        """,
+        safe=True,
+        meant={switch.format(False): "pass"},
+        raises=NO_GRAPH,
     )

@@ -707,3 +707,20 @@ def test_a_cached_property_that_is_assigned_cannot_become_a_plain_one(then, is_s
     with checked({"train.py": program.set_up}) as repairs:
         (finding,) = repairs.findings
         assert any(fix.safe for fix in finding.fixes) is is_safe
+
+
+def test_a_graph_may_serve_the_steps_between_two_of_its_own():
+    TEACHER.accepts(
+        """
+        teacher_opt = torch.optim.SGD(teacher.parameters(), lr=0.1)
+        for i, (x, y) in enumerate(batches):
+            if i % 2 == 0:
+                context = teacher(inputs)
+            opt.zero_grad()
+            mse_loss(model(x + context), y).backward(retain_graph=True)
+            opt.step()
+            if i % 2 == 1:
+                teacher_opt.step()
+                teacher_opt.zero_grad()
+        """
+    )
