@@ -3,7 +3,7 @@
 import pytest
 
 from tests.harness import AS_BEFORE, Setting
-from tests.settings import CELL, DATA, MODEL
+from tests.settings import CELL, DATA, HEADS, MODEL
 
 STATEFUL = DATA.plus(
     """
@@ -218,6 +218,21 @@ def test_a_multiplier_keeps_its_value_and_passes_no_gradient():
         meant={"weight + excess": "weight + excess.item()"},
         safe=True,
     )
+
+
+def test_a_weight_that_alone_trains_a_layer_keeps_its_new_share():
+    program = """
+weight = 1.0
+for x, y in batches:
+    error, gain = mse_loss(left(x), y), right(x).mean()
+    weight = weight + error + gain
+    opt.zero_grad()
+    (weight * error).backward()
+    opt.step()
+"""
+    HEADS.fails(program)
+    (finding,) = HEADS.findings(program)
+    assert finding.fixes[0].title == "detach `weight` once per backward"
 
 
 def test_a_running_value_keeps_its_value_and_may_be_a_number():

@@ -34,10 +34,13 @@ def weights_the_loss(evidence: ReuseEvidence, update: Node) -> bool:
     return False
 
 
-def is_one_number(evidence: ReuseEvidence, update: Node) -> bool:
-    """As a multiplier is, and the statistics that normalise features are not."""
+def is_a_multiplier(evidence: ReuseEvidence, update: Node) -> bool:
+    """One number, unlike a statistic of features; and the weights behind it learn without it."""
     stored = (each.value for each in evidence.trace.stores if each.node is update)
-    return any(isinstance(each, Tensor) and each.scalar for each in stored)
+    lifetimes, roots = evidence.lifetimes, (root for _, root in evidence.backward.roots)
+    beside = reachable(roots, lambda x: () if x is update else (y for _, y in x.parents))
+    is_number = any(isinstance(each, Tensor) and each.scalar for each in stored)
+    return is_number and lifetimes.leaves(lifetimes.behind([update])) <= lifetimes.leaves(beside)
 
 
 def made_of(evidence: ReuseEvidence, node: Node) -> set[Node]:

@@ -12,7 +12,7 @@ from autofix_backward.facts.graph import ASKS, Computation, Tensor
 from autofix_backward.facts.values import Value
 from autofix_backward.libraries.torch.operations import REDUCTIONS
 from autofix_backward.project.source import Source
-from autofix_backward.queries.cut.trail import TO_NUMBER, WRAPPING, Trail, maker
+from autofix_backward.queries.cut.trail import EXPORTING, TO_NUMBER, WRAPPING, Trail, maker
 from autofix_backward.queries.places import Location, is_same, locate, torch_name
 from autofix_backward.repairs.repair import Plans, deleting, replacing, spliced
 from autofix_backward.syntax.calls import callee, keyword_value
@@ -179,7 +179,7 @@ def _unwrapped(
         is_revived = isinstance(each, Tensor) and maker(each, step.time) in route
         if not (type(each) is Tensor or each in live or is_revived):
             raise Declined("an entry is no tensor")
-    if not all(_has_no_dimension(each, step.time) for each in step.operands):
+    if not all(_keeps_its_shape(each, step.time) for each in step.operands):
         # Beside another operand, as in a criterion, a further dimension would be broadcast.
         users = trail.users[step]
         is_reduced = users and all(x.result.scalar and x.operation in REDUCTIONS for x in users)
@@ -196,8 +196,11 @@ def _flattening(rows: ast.expr) -> str:
     return f".view({', '.join(shape)}, -1)" if shape else ".flatten()"
 
 
-def _has_no_dimension(tensor: Tensor, time: int) -> bool:
+def _keeps_its_shape(tensor: Tensor, time: int) -> bool:
+    """In a new tensor, an entry becomes one number, unless it is a list or an array."""
     step = maker(tensor, time)
+    if step and step.operation in EXPORTING:
+        return True
     if step and step.operation in TO_NUMBER:
         return all(each.scalar for each in step.operands)
     return tensor.scalar

@@ -60,7 +60,7 @@ def _meanings(evidence: ReuseEvidence) -> list[Iterator[Repair]]:
     hops = carriers(evidence, evidence.step_end)
     updates = [running.update_of(evidence, hop) for hop in hops]
     if weights := [each for each in updates if each and running.weights_the_loss(evidence, each)]:
-        numbers = (each for each in weights if running.is_one_number(evidence, each))
+        numbers = (each for each in weights if running.is_a_multiplier(evidence, each))
         shares = (x for each in numbers for x in carried.detaches_new_share(evidence, each))
         return [chain(shares, carried.detaches(evidence))]
     if baselines := [each for each in updates if each and roles.is_a_baseline(evidence, each)]:

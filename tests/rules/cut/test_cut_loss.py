@@ -296,6 +296,22 @@ def test_the_backward_counts_as_reached_and_a_traceback_selects_it(tmp_path):
         assert not report["unreached"]
 
 
+def test_rows_that_were_lists_are_stacked_as_they_are():
+    MODEL.repairs(
+        """
+          for x, y in batches:
+        -     scores = torch.tensor([model(row).tolist() for row in x])  # AB301
+        +     scores = torch.stack([model(row) for row in x])
+              opt.zero_grad()
+              (scores - y).square().mean().backward()
+              opt.step()
+        """,
+        meant={"torch.tensor([model(row).tolist() for row in x])": "model(x)"},
+        raises=NO_GRAPH,
+        safe=True,
+    )
+
+
 def test_stacked_entries_keep_their_shape_for_a_criterion():
     MODEL.repairs(
         """
@@ -307,6 +323,6 @@ def test_stacked_entries_keep_their_shape_for_a_criterion():
               opt.step()
         """,
         meant={"torch.tensor([model": "torch.cat([model"},
-        raises="does not require grad",
+        raises=NO_GRAPH,
         safe=True,
     )
