@@ -24,7 +24,7 @@ def entries(project, paths):
     return list(paths)
 
 
-def analyse(project, path, *, files, fixes=True, crash=None, replacements=REPLACEMENTS):
+def analyse(project, path, *, files, fixes, crash, first_look, replacements=REPLACEMENTS):
     source = project.source(path)
     findings = []
     for match in re.finditer(rf"\b({'|'.join(replacements)})(?=\()", source.text):
