@@ -85,7 +85,7 @@ def _is_local(m: Machine, name: str) -> bool:
 def store(m: Machine, name: str, value: Value, target: Syntax | None) -> None:
     scope = m.scope
     if scope.outer:
-        scope = scope.outer.get(name, scope)
+        scope = scope.home_of(name)
         if m.reads is not None and scope is not m.scope:
             m.reads[scope, name] = value  # So that a summary knows the scope as an older one.
     m.stored(scope, name, value, target, scope.variables.get(name))

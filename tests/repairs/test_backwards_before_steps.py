@@ -95,6 +95,13 @@ for z, real in batches:
     assert [fix.safe for fix in finding.fixes] == [False]
 
 
+def _is_left_to_review(setting, program):
+    setting.fails(program)
+    fixes = [fix for finding in setting.findings(program) for fix in finding.fixes]
+    assert fixes
+    assert not any(fix.safe for fix in fixes)
+
+
 def test_a_graph_is_not_safely_kept_for_a_gradient_that_is_cleared_unused():
     program = """
 for x, y in batches:
@@ -104,10 +111,7 @@ for x, y in batches:
     mse_loss(right(features), y).backward()
     opt.step()
 """
-    HEADS.fails(program)
-    fixes = [fix for finding in HEADS.findings(program) for fix in finding.fixes]
-    assert fixes
-    assert not any(fix.safe for fix in fixes)
+    _is_left_to_review(HEADS, program)
 
 
 def test_a_target_of_two_optimizers_is_not_safely_computed_again():
@@ -122,7 +126,4 @@ for x, y in batches:
     mse_loss(two(x), target).backward()
     second_opt.step()
 """
-    NETS.fails(program)
-    fixes = [fix for finding in NETS.findings(program) for fix in finding.fixes]
-    assert fixes
-    assert not any(fix.safe for fix in fixes)
+    _is_left_to_review(NETS, program)

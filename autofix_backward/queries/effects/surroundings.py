@@ -164,9 +164,10 @@ def _decorator(lookup: Lookup, frame: Frame, wrapper: Location) -> tuple[ast.exp
 
 def _passes_on(lookup: Lookup, frame: Frame, wrapper: Location, calls: Collection[object]) -> bool:
     """On every branch, the wrapper at most watches the call that it passes on."""
-    written, decorator = _decorator(lookup, frame, wrapper)
-    if origin(wrapper.source.tree, written) in _NEUTRAL:
+    assert isinstance(wrapper.syntax, ast.expr)
+    if _is_neutral(wrapper.source, wrapper.syntax):
         return True
+    written, decorator = _decorator(lookup, frame, wrapper)
     if not isinstance(decorator, Function):
         return False
     if not is_always(Execution(written, frame, None, frame.start), written, decorator):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import re
 
-from autofix_backward.facts.events import Write, WriteKind
+from autofix_backward.facts.events import Store, Write, WriteKind
 from autofix_backward.facts.executions import Execution, Syntax
 from autofix_backward.facts.graph import OUTPUT, Computation, Node, Saved, Tensor
 from autofix_backward.libraries.torch.operations import OPERATIONS, Effect
@@ -52,7 +52,7 @@ def variable(write: Write) -> ast.Name | None:
     return tensor if isinstance(tensor, ast.Name) else None
 
 
-def is_within_forward(step: Write | Node | Computation) -> bool:
+def is_within_forward(step: Write | Store | Node | Computation) -> bool:
     return any(map(is_forward, frames(step.execution)))
 
 

@@ -58,7 +58,7 @@ def despite_the_step(evidence: ReuseEvidence, backward: Backward) -> Iterator[Re
             f"detach {where.quoted} in this loss",
             f"{call} does not train what made {where.quoted}",
             plans,
-            [unproved(f"{call} is not meant to train what made {where.quoted} too")],
+            [unproved(_is_not_meant(backward, where))],
             lambda each, node: each.site is backward.site and node.site in shared,
         )
 
@@ -99,8 +99,12 @@ def is_not_meant_to_train(
                 is_kept |= lifetimes.ownership.is_used(each, behind)
     is_harmless = not is_kept or _is_stray(evidence, non_owner)
     is_proved = is_harmless and not _may_be_stepped_unseen(evidence, non_owner)
-    call = backward_location(non_owner).quoted
-    return Obligation(is_proved, f"{call} is not meant to train what made {where.quoted} too")
+    return Obligation(is_proved, _is_not_meant(non_owner, where))
+
+
+def _is_not_meant(backward: Backward, where: Location) -> str:
+    call = backward_location(backward).quoted
+    return f"{call} is not meant to train what made {where.quoted} too"
 
 
 def _may_be_stepped_unseen(evidence: ReuseEvidence, non_owner: Backward) -> bool:

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 from autofix_backward.facts.executions import Execution
 from autofix_backward.facts.graph import Tensor
 from autofix_backward.libraries.torch.module_tree import is_module
-from autofix_backward.queries.places import frames, is_forward, locate, torch_name
+from autofix_backward.queries.inplace.writers import is_within_forward
+from autofix_backward.queries.places import locate, torch_name
 from autofix_backward.queries.untrained.optimizers import Replacement
 from autofix_backward.queries.untrained.strays import Strays
 from autofix_backward.repairs.insertion import InsertionPoint
@@ -128,7 +129,7 @@ def _added(strays: Strays, found: Sequence[Replacement]) -> Iterator[Repair]:
         name = run.history.names(execution.frame, store.time).get(optimizer)
         if (
             not name
-            or any(map(is_forward, frames(execution)))
+            or is_within_forward(store)
             or not is_module(store.value)
             or not isinstance(execution.syntax, ast.Assign)
         ):

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 
-from autofix_backward.facts.graph import Tensor
+from autofix_backward.facts.graph import Node, Tensor
 from autofix_backward.findings import Rule
 from autofix_backward.queries.mistakes.carriers import starts_afresh
 from autofix_backward.queries.mistakes.handover import carriers
@@ -56,22 +56,22 @@ def _advice(evidence: ReuseEvidence) -> str:
     return f"once per backward, detach {state}, or reset it if the samples are independent"
 
 
+def _new_shares(evidence: ReuseEvidence, updates: Iterable[Node]) -> Iterator[Repair]:
+    for update in updates:
+        yield from carried.detaches_new_share(evidence, update)
+
+
 def _meanings(evidence: ReuseEvidence) -> list[Iterator[Repair]]:
     hops = carriers(evidence, evidence.step_end)
     updates = [running.update_of(evidence, hop) for hop in hops]
     if weights := [each for each in updates if each and running.weights_the_loss(evidence, each)]:
         numbers = (each for each in weights if running.is_a_multiplier(evidence, each))
-        shares = (x for each in numbers for x in carried.detaches_new_share(evidence, each))
-        return [chain(shares, carried.detaches(evidence))]
+        return [chain(_new_shares(evidence, numbers), carried.detaches(evidence))]
     if baselines := [each for each in updates if each and roles.is_a_baseline(evidence, each)]:
         is_fixed = unproved(f"{evidence.name} is meant to pass no gradient on")
         learns = unproved(f"the loss is meant to train through the new share of {evidence.name}")
         return [
-            (
-                x.owing(is_fixed)
-                for each in baselines
-                for x in carried.detaches_new_share(evidence, each)
-            ),
+            (x.owing(is_fixed) for x in _new_shares(evidence, baselines)),
             (x.owing(learns) for x in carried.detaches(evidence)),
         ]
     if hops and all(running.adds_up_losses(evidence, hop) for hop in hops):
