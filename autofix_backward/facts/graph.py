@@ -89,6 +89,7 @@ class Computation:
 
 
 FOREIGN = "foreign"  # A function of NumPy or its like.
+STATE = "state_dict"
 ASKS = "requires_grad"  # It makes a leaf of its operand.
 
 

@@ -10,7 +10,7 @@ from autofix_backward.facts.graph import Tensor
 from autofix_backward.facts.scopes import Import, Scope
 from autofix_backward.facts.values import Const, Count, External, Value
 from autofix_backward.interpreter.choices import NO_PREFERENCE, BranchPreference, UntakenBranch
-from autofix_backward.interpreter.loops import BACKWARD_SKIPPED
+from autofix_backward.interpreter.loops import BACKWARD_SKIPPED, SIDE_AHEAD
 from autofix_backward.interpreter.machine import Machine
 from autofix_backward.interpreter.names import BUILTINS
 from autofix_backward.interpreter.outline import Dotted, Fork, Side, Worth
@@ -152,6 +152,9 @@ def _decide(m: Machine, test: ast.expr, fork: Fork) -> bool:
             m.marks.append(BACKWARD_SKIPPED)
     choices.taken.add((key, outcome))
     origin = choices.settled_by
+    is_counted = choices.saw_change and origin is None and type(test) is ast.BoolOp
+    if is_counted and (key, not outcome) not in choices.taken and _may_matter(m, skipped):
+        m.marks.append(SIDE_AHEAD)  # `i > 0 and i % 100 == 0`
     is_new = origin is not None and (key, not outcome) not in choices.untaken
     if origin and is_new and (_may_matter(m, skipped) or (taken.leaves and taken.worth)):
         outcomes = {key: not outcome}

@@ -26,6 +26,7 @@ _SHORT = 4  # A loop of up to this many passes runs exactly.
 _MOST_PASSES = 5
 _MOST_ITEMS = 200
 BACKWARD_SKIPPED = "a backward was skipped"
+SIDE_AHEAD = "counters have kept a branch from one of its sides so far"
 _EMPTY_SIGNATURE: Set[Hashable] = frozenset()
 
 Body = Callable[[Value], bool]  # Runs one pass on an item, and tells whether to go on.
@@ -47,6 +48,7 @@ class Loop:
         self.start: Value | None = None
         self.stop: Value | None = None
         self._pass_signatures: list[Set[Hashable]] = []
+        self._is_side_ahead = False
         self._backwards: dict[Hashable, int] = {}  # In how many passes each call ran.
         self._known: frozenset[Hashable] | None = None  # Those calls, from an earlier time.
         self._settings: set[Hashable] = set()  # Those that a pass has begun with.
@@ -74,6 +76,11 @@ class Loop:
         if self.length is None:
             self.length = max(stop.value if isinstance(stop, Count) else _SHORT, self.count + 1)
         return self.first + self.length + distance
+
+    def index(self, number: int) -> Const:
+        """Of a loop that runs exactly."""
+        self._m.indices.add(index := Const(number))
+        return index
 
     def reach(self, indexed: Sequence[Value]) -> None:
         """`for i in range(n): states[i] = ...` must get to every entry that matters."""
@@ -131,6 +138,8 @@ class Loop:
         if count < max(self.at_least, 2 if backwards else 1):
             return True
         skips = BACKWARD_SKIPPED in self._pass_signatures[-1]
+        if backwards and count < 3 and self._is_side_ahead:
+            return True
         if not backwards:
             return count < 3 and skips
         if min(backwards.values()) < 2:
@@ -184,7 +193,8 @@ class Loop:
                 self._known = None  # It has been given a graph this time.
             elif isinstance(mark, int) and mark < pass_start:
                 signature.add("it uses a graph of an earlier pass")
-        self._pass_signatures.append(signature)
+        self._is_side_ahead = SIDE_AHEAD in signature
+        self._pass_signatures.append(signature - {SIDE_AHEAD})
         if sites:
             for site in sites:
                 self._backwards[site] = self._backwards.get(site, 0) + 1
@@ -222,7 +232,7 @@ def iterate(m: Machine, iterable: Value, syntax: Syntax, body: Body) -> bool:
 
 def _pair(loop: Loop, first: int, item: Value) -> Seq:
     number = first + loop.count
-    return Seq("tuple", [Const(number) if loop.is_exact else Count(number, loop), item])
+    return Seq("tuple", [loop.index(number) if loop.is_exact else Count(number, loop), item])
 
 
 def _drive(m: Machine, loop: Loop, stream: Stream, body: Body) -> bool:
@@ -315,7 +325,7 @@ def _numbers(loop: Loop, numbers: RangeObject) -> Callable[[int], Value]:
         exact = range(start or 0, stop or 0, step)
         if len(exact[: _SHORT + 1]) <= _SHORT:
             _limit(loop, len(exact))
-            return lambda index: Const(exact[index])
+            return lambda index: loop.index(exact[index])
     if loop.length is None:
         loop.start, loop.stop, loop.first = numbers.start, numbers.stop, start or 0
         if isinstance(numbers.stop, Count) and step == 1:

@@ -124,6 +124,7 @@ class Machine(ABC):
         self.basis = KNOWN  # What all that runs now rests on.
         self.picks: dict[Value, Basis] = {}  # The values that stand for one of several.
         self.pass_start = 0  # Of the innermost loop; 0 outside loops.
+        self.indices: set[Value] = set()  # The constants that number the passes of a short loop.
         self.in_long_loop = False  # A loop is under way that a real run repeats more often.
         self.marks: list[Hashable] = []  # What the passes did, to tell when a loop repeats itself.
         self.library_state: dict[Hashable, Value] = {}  # Such as saved files and live layers.

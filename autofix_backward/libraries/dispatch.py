@@ -208,6 +208,8 @@ class Torch:
         if optimizers.is_optimizer(receiver):
             known = lightning_methods.of_optimizer(m, receiver, name)
             return known or optimizers.method(m, receiver, name, call)
+        if library == optimizers.SCHEDULER and name == "step":
+            return NONE
         if library == caches.CACHE:
             return caches.method(m, receiver, name, call)
         if library == modules.HANDLE:

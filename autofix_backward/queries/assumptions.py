@@ -183,8 +183,13 @@ def _skipped(evidence: ReuseEvidence) -> Iterator[Execution]:
         making = set()  # A branch that adds to a sum does not start it again.
     made = [node.time for node in evidence.trace.nodes if node.site is evidence.origin.site]
     stored = evidence.history.stores(*hop.slot) if hop else []
+    # To take the branch of both backwards once more would do nothing that the first has not done.
+    first, second = (x.execution.outwards() for x in (evidence.earlier, evidence.backward))
+    taken = {x.syntax for x in first if not getattr(x.syntax, "orelse", ())}
+    taken.intersection_update(x.syntax for x in second)
     for execution in evidence.history.started(evidence.earlier.time + 1, evidence.backward.time):
-        if execution.guessed and execution.end < evidence.backward.time:
+        is_open = execution.guessed and execution.syntax not in taken
+        if is_open and execution.end < evidence.backward.time:
             if execution.syntax in making:
                 if not any(map(execution.covers, made)):
                     yield execution

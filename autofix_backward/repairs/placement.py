@@ -142,11 +142,25 @@ def _only_reports(statement: ast.stmt) -> bool:
     return isinstance(statement, ast.Expr) and callee(statement.value) in REPORTING
 
 
+def _calls_backward(code: list[ast.stmt]) -> bool:
+    return any(callee(node) == "backward" for node in walk(code))
+
+
 def follows_a_backward(evidence: ReuseEvidence, point: InsertionPoint, name: str) -> Obligation:
     """A pass that puts its backward off must keep its terms."""
     earlier = _statement_of(evidence.earlier, point.execution.frame)
     is_proved = True
-    if point.side == "before" and earlier and isinstance(point.execution.syntax, ast.stmt):
+    if point.side == "after":
+        outside = set(point.execution.outwards()) - {point.execution}
+        branches = (x for x in evidence.earlier.execution.outwards() if x.guessed)
+        sides = (
+            side
+            for each in branches
+            if isinstance(each.syntax, ast.If) and each not in outside
+            for side in (each.syntax.body, each.syntax.orelse)
+        )
+        is_proved = all(map(_calls_backward, sides))
+    elif earlier and isinstance(point.execution.syntax, ast.stmt):
         flow, anchor = flow_in(point.execution.frame), point.execution.syntax
         inside = set(ast.walk(anchor))
         left = flow.after(anchor, [earlier]) - inside - {earlier}
@@ -210,7 +224,7 @@ def _reads_in_text(evidence: ReuseEvidence, point: InsertionPoint, hop: Hop) -> 
         """Such as the one for the terms that are left over after the loop."""
         branches = (x for x in nesting.outwards(statement) if isinstance(x, ast.If))
         whole = next((each for each in branches if each not in around), statement)
-        return any(callee(node) == "backward" for node in ast.walk(whole))
+        return _calls_backward([whole])
 
     ran = {x.syntax for store in _renewals(evidence, hop) for x in store.execution.outwards()}
     renewing = {x for x in flow.successors if x in ran or mentions(x, ast.Store)} - around

@@ -254,3 +254,55 @@ def test_a_use_under_another_name_still_gets_a_tensor(start, holder, use):
         raises=None,
         safe=True,
     )
+
+
+OPTIONS = """
+import argparse
+parser = argparse.ArgumentParser()
+parser.add_argument("--every", type=int, default=2)
+args = parser.parse_args([])
+"""
+NUMBERED = [
+    "enumerate(batches, 1)",
+    "zip(range(1, 5), batches)",
+    "enumerate(torch.utils.data.DataLoader(batches, batch_size=None), 1)",
+]
+
+
+@pytest.mark.parametrize("numbered", NUMBERED)
+@pytest.mark.parametrize("scaling", ["pass", "loss /= args.every"])
+def test_a_sum_starts_again_only_in_the_passes_that_differentiate_it(numbered, scaling):
+    MODEL.plus(OPTIONS).repairs(
+        f"""
+          loss = 0
+          for i, (x, y) in {numbered}:
+              loss += mse_loss(model(x), y)  # AB001
+              if i % args.every == 0:
+                  {scaling}
+                  opt.zero_grad()
+                  loss.backward()
+                  opt.step()
+        +         loss = 0
+        """,
+        meant={"opt.step()": "opt.step(); loss = 0"},
+        safe=True,
+    )
+
+
+@pytest.mark.parametrize("numbered", NUMBERED)
+def test_a_state_is_cut_only_in_the_passes_that_differentiate_it(numbered):
+    CELL.plus(OPTIONS).repairs(
+        f"""
+          state = torch.zeros(6, 3)
+          for i, (x, y) in {numbered}:
+              state = cell(x, state)  # AB002
+              if i % args.every == 0:
+                  opt.zero_grad()
+                  mse_loss(state, y).backward()
+                  opt.step()
+        +         state = state.detach()
+        """,
+        meant={"opt.step()": "opt.step(); state = state.data"},
+        safe=True,
+        second="state = torch.zeros(6, 3)",
+    )

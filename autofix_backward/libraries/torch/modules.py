@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 
 from autofix_backward.facts.containers import Dict, Object, Seq, holds_graph, identity
-from autofix_backward.facts.graph import Tensor, Unknown, plain
+from autofix_backward.facts.graph import STATE, Tensor, Unknown, plain
 from autofix_backward.facts.values import (
     NONE,
     TRUE,
@@ -21,7 +21,7 @@ from autofix_backward.interpreter import access, loops
 from autofix_backward.interpreter.machine import Machine
 from autofix_backward.libraries import native
 from autofix_backward.libraries.torch import regions, tensors, wrappers
-from autofix_backward.libraries.torch.memory import gradients, writes
+from autofix_backward.libraries.torch.memory import cuts, gradients, writes
 from autofix_backward.libraries.torch.module_tree import (
     is_module,
     leaves_of,
@@ -226,8 +226,8 @@ def method(m: Machine, module: Object, name: str, call: Call) -> Value | None:
     elif name == "load_state_dict" or (name == "reset_parameters" and module.library in LAYERS):
         writes.update(m, call.site, leaves_of(m, module))
         return plain()
-    elif name == "state_dict":
-        return _state(m, module)
+    elif name == STATE:
+        return _state(m, module, call)
     elif name == "compile":
         regions.compile_module(m, module, call, True)
     elif name in _OTHER_METHODS:
@@ -259,11 +259,11 @@ def _buffers(m: Machine, module: Object, are_named: bool, call: Call) -> Seq:
     return found
 
 
-def _state(m: Machine, module: Object) -> Dict:
+def _state(m: Machine, module: Object, call: Call) -> Dict:
     """Its tensors share the weights' storage, so a write to one is an update."""
     state = Dict(is_open=True)
     for name, tensor in parameters(m, module):
-        state.put(name, tensors.detached(tensor))
+        state.put(name, cuts.cut(m, tensors.detached(tensor), STATE, [tensor], call.site))
     return state
 
 

@@ -20,6 +20,7 @@ REPEATING = "LBFGS"  # It calls its closure many times in one step.
 STEPS = frozenset(
     "step first_step second_step third_step ascent_step descent_step update_lr_and_step".split()
 )
+SCHEDULER = "Scheduler"
 PARAMETERS = "param_groups"
 ENABLED = "_enabled"  # Of a scaler.
 

@@ -183,7 +183,7 @@ def _other(m: Machine, package: str, last: str, call: Call) -> Value:
         if package.startswith("torch.optim") and "lr_scheduler" not in package:
             return optimizers.build(m, last, call) if "swa" not in package else m.unknown()
         if package.endswith("lr_scheduler"):
-            return Object(None, "Scheduler")
+            return Object(None, optimizers.SCHEDULER)
         updates.unmodelled(m, call)
         return m.unknown()
     if last in _PASSING:

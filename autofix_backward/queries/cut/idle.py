@@ -33,8 +33,16 @@ class Gradients:
         backwards = self._run.lifetimes.backwards
         tensors = [x for group in self._run.trace.parameter_groups for x, _ in group.tensors]
         tensors += [x for each in backwards for x, _ in each.inputs or ()]
-        updates = self._run.history.events(Update, backwards[0].time) if backwards else []
-        return {x.leaf for x in tensors if x.leaf}.union(*(each.leaves or () for each in updates))
+        found, latest = {x.leaf for x in tensors if x.leaf}, 0
+        for event in self._run.trace.events:
+            if isinstance(event, Backward):
+                latest = event.time
+            elif isinstance(event, Update) and latest:
+                # To fill a layer that is newer than the last backward is to initialise it.
+                found.update(
+                    x for x in event.leaves or () if not x.layer or x.made_in.start < latest
+                )
+        return found
 
     @cached_property
     def wanted(self) -> set[Leaf]:

@@ -84,8 +84,14 @@ def severed(run: Run, backward: Backward, trail: Trail, wanted: set[Leaf] | None
     """Data that earlier steps have made is no cut of this one's."""
     cuts = [each for each in trail.cuts if among(weights_lost(each), wanted)]
     steps = [x.time for x in run.history.events(Update, until=backward.time) if x.optimizer]
-    fresh = [each for each in cuts if each.time > max(steps, default=0)]
+    fresh = [x for x in cuts if x.time > max(steps, default=0) and not _is_a_snapshot(x, backward)]
     return Severed(run, backward, trail, fresh or cuts) if cuts else None
+
+
+def _is_a_snapshot(cut: Computation, backward: Backward) -> bool:
+    """The weights as they were before the training step: `start = p.detach().clone()`."""
+    step = backward.execution.innermost_pass
+    return step is not None and cut.time < step.start and not any(node for _, node in cut.lost)
 
 
 def graphless(run: Run) -> Iterator[tuple[Backward, Trail]]:

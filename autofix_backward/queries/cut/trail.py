@@ -10,6 +10,7 @@ from autofix_backward.facts.graph import (
     ASKS,
     FOREIGN,
     LOSS,
+    STATE,
     Computation,
     Leaf,
     Tensor,
@@ -27,7 +28,7 @@ WRAPPING = frozenset(
 )
 REMOVABLE = _DETACHING | TO_NUMBER | EXPORTING | WRAPPING | {ASKS}
 # These have no derivative.
-FLAT = GIVE_INTEGERS | {FOREIGN, "floordiv", "floor_divide", "sample", "to", "type", "type_as"}
+FLAT = GIVE_INTEGERS | {FOREIGN, STATE, *"floordiv floor_divide sample to type type_as".split()}
 
 
 def maker(tensor: Tensor, time: int) -> Computation | None:

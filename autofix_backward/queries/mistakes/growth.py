@@ -146,8 +146,16 @@ def _only_evaluates(
 
 def _is_a_result(run: Run, store: Store, idle: set[Node]) -> bool:
     """As opposed to a term that a rollout sums and never uses."""
-    reads = (load.execution for load in run.history.loads_of(store.holder, store.key))
-    is_reported = any(_REPORTS.search(locate(x).text) for x in reads if x is not store.execution)
+    derived = {store.node}
+    for node in run.trace.nodes:
+        if any(parent in derived for _, parent in node.parents):
+            derived.add(node)
+    loads = (x for x in run.trace.loads if getattr(x.value, "node", None) in derived)
+    reads = {x.execution for x in loads if x.execution.syntax is not store.execution.syntax}
+    # What a function returns is read by the statement that calls it.
+    returns = [each for each in reads if isinstance(each.syntax, ast.Return)]
+    reads.update(next((y for y in x.outwards() if y.frame is not x.frame), x) for x in returns)
+    is_reported = any(_REPORTS.search(locate(x).text) for x in reads)
     return is_reported or any(node.operation == LOSS for node in idle)
 
 

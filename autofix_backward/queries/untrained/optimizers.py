@@ -58,7 +58,9 @@ def _replacement(strays: Strays, store: Store, new: set[Leaf]) -> Replacement | 
         held = strays.held[group.optimizer]
         if not new.isdisjoint(gaps.leaves_within(run, [store.holder], group.time)):
             continue
-        old = run.history.held(store.holder, group.time).get(store.key) or store.old
+        is_made_later = any(each.made_in.start > group.time for each in new)
+        old = run.history.held(store.holder, group.time).get(store.key)
+        old = old or (store.old if is_made_later else None)  # `for net in (actor, critic)`
         lost = gaps.leaves_within(run, [old], group.time) & held if old else set()
         is_replaced = bool(lost) and (
             not isinstance(store.holder, Scope) or lost.isdisjoint(strays.reached(backward))

@@ -32,8 +32,10 @@ def repairs(found: Frozen) -> Iterator[Repair]:
     yield _flagged_modules(found)
     since = max(found.freezing(each).end for each in stepped or weights)
     trained = stepped & Gradients(run).reached if run.history.events(Update, until=since) else set()
-    attached = _attached(found, stepped)
-    is_chosen = Obligation(stepped < weights, "the optimizer's weights are all meant to learn")
+    attached, wrapped = _attached(found)
+    is_chosen = Obligation(
+        stepped < weights and not wrapped, "the optimizer's weights are all meant to learn"
+    )
     choices = [
         (
             trained,
@@ -43,8 +45,8 @@ def repairs(found: Frozen) -> Iterator[Repair]:
             ),
         ),
         (
-            attached if stepped == weights else set(),
-            Obligation(True, "a new layer is meant to learn"),
+            attached if stepped == weights or wrapped else set(),
+            Obligation(not wrapped, "only the new weights are meant to learn"),
         ),
         (stepped, is_chosen),
     ]
@@ -86,23 +88,21 @@ def _flagged_modules(found: Frozen) -> Repair:
     )
 
 
-def _attached(found: Frozen, leaves: Collection[Leaf]) -> set[Leaf]:
-    """Those of a layer that was put into a finished model: a new head."""
-    run = found.run
-    stores = [
-        x for x in run.trace.stores if is_module(x.value) and isinstance(x.target, ast.Attribute)
-    ]
-    late = [
-        x.value
-        for x in stores
-        if x.holder is not x.execution.frame.receiver and x.time < found.first_use.time
-    ]
-    new = gaps.leaves_within(run, late, found.first_use.time).intersection(leaves)
+def _attached(found: Frozen) -> tuple[set[Leaf], set[Leaf]]:
+    """Of what was put into a finished model: the new weights, and the older ones that it wraps."""
+    run, time = found.run, found.first_use.time
+    late = {
+        x.value: x.execution
+        for x in run.trace.stores
+        if is_module(x.value) and isinstance(x.target, ast.Attribute)
+        if x.holder is not x.execution.frame.receiver and x.time < time
+    }
+    held = gaps.leaves_within(run, late, time) & found.stepped
+    new = {x for x in held if any(each.covers(x.made_in.start) for each in late.values())}
     loaded = (
         x for _, call, x in run.trace.calls if callee(call) == "load_state_dict" and x in late
     )
-    new -= gaps.leaves_within(run, loaded, found.first_use.time)
-    return {x for x in new if any(x.made_in is each.execution for each in stores)}
+    return new - gaps.leaves_within(run, loaded, time), held - new if new else set()
 
 
 def _names(run: Run, point: InsertionPoint, wanted: set[Leaf]) -> list[str]:

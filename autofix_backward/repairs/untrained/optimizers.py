@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from autofix_backward.facts.executions import Execution
 from autofix_backward.facts.graph import Tensor
 from autofix_backward.libraries.torch.module_tree import is_module
+from autofix_backward.libraries.torch.optimizers import SCHEDULER
 from autofix_backward.queries.inplace.writers import is_within_forward
 from autofix_backward.queries.places import locate, torch_name
 from autofix_backward.queries.untrained.optimizers import Replacement
@@ -121,7 +122,7 @@ def _added(strays: Strays, found: Sequence[Replacement]) -> Iterator[Repair]:
     plans: Plans = []
     groups = [each for each in run.trace.parameter_groups if each.optimizer is optimizer]
     if len(groups) > 1 or any(
-        getattr(x.value, "library", "") == "Scheduler" for x in run.trace.stores
+        getattr(x.value, "library", "") == SCHEDULER for x in run.trace.stores
     ):
         return
     for store in (each.store for each in found):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from autofix_backward.facts.graph import FOREIGN, Backward
+from autofix_backward.facts.graph import FOREIGN, STATE, Backward
 from autofix_backward.findings import Basis, Rule, Step
 from autofix_backward.queries.cut import losses, modes
 from autofix_backward.queries.cut.losses import Severed
@@ -80,7 +80,7 @@ def _label(found: Severed) -> str:
     if not found.is_removable:
         if step.operation == FOREIGN or step.operation in EXPORTING:
             return "is computed outside PyTorch, where no graph follows"
-        return "has no derivative"
+        return "gives the weights detached" if step.operation == STATE else "has no derivative"
     if not losses.is_explicit(step):
         return "turns gradients off"
     if step.operation in WRAPPING:
@@ -93,6 +93,8 @@ def _label(found: Severed) -> str:
 def _advice(found: Severed) -> str:
     if found.is_removable:
         return "keep the graph from the weights to the loss, and cut only what you log"
+    if found.culprit.operation == STATE:
+        return "take the weights from `named_parameters()`"
     return "compute the loss from the model's raw output, with differentiable torch operations"
 
 

@@ -124,3 +124,36 @@ def test_a_loss_that_goes_through_a_scaler():
         meant={".item()": " * 1"},
         raises=None,
     )
+
+
+ANCHORED = MODEL.plus(
+    """
+    start = {name: p.detach().clone() for name, p in model.named_parameters()}
+    """
+)
+
+
+@pytest.mark.parametrize("cut", ["p.data", "p.detach()"])
+def test_a_snapshot_of_the_weights_is_cut_on_purpose(cut):
+    ANCHORED.repairs(
+        f"""
+          for x, y in batches:
+              loss = mse_loss(model(x), y)
+              for name, p in model.named_parameters():
+        -         loss = loss + ({cut} - start[name]).square().sum()  # AB303
+        +         loss = loss + (p - start[name]).square().sum(){STEP}""",
+        safe=False,
+        meant={f"({cut} - start[name])": "(start[name] - p)"},
+        raises=None,
+    )
+
+
+def test_a_state_dict_holds_detached_weights():
+    ANCHORED.advises(
+        f"""
+          for x, y in batches:
+              loss = mse_loss(model(x), y)
+              for name, p in model.state_dict().items():  # AB303
+                  loss = loss + (p - start[name]).square().sum(){STEP}""",
+        raises=None,
+    )

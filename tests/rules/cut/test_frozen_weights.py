@@ -1,3 +1,5 @@
+import pytest
+
 from tests.rules.cut.test_cut_loss import NO_GRAPH, STEP
 from tests.settings import DATA, GAN, MODEL
 
@@ -103,4 +105,28 @@ def test_weights_that_are_picked_by_name_are_quiet():
               p.requires_grad = name.startswith(os.environ.get("LEARNING", "2"))
           for x, y in batches:
               loss = mse_loss(model(x), y){STEP}"""
+    )
+
+
+@pytest.mark.parametrize("held", ["model", "model.body"])
+def test_a_layer_that_an_adapter_wraps_stays_frozen(held):
+    NET.repairs(
+        f"""
+          class Adapter(nn.Module):
+              def __init__(self, base):
+                  super().__init__()
+                  self.base, self.shift = base, nn.Parameter(torch.zeros(3))
+
+              def forward(self, x):
+                  return self.base(x) + self.shift
+
+          model.body = Adapter(model.body)
+          model.requires_grad_(False)  # AB305
+          opt = torch.optim.SGD({held}.parameters(), lr=0.1)
+        + model.body.shift.requires_grad_(True)
+          for x, y in batches:
+              loss = mse_loss(model(x), y){STEP}""",
+        safe=False,
+        meant={"opt = ": "model.body.shift.requires_grad = True\nopt = "},
+        raises=NO_GRAPH,
     )

@@ -54,7 +54,7 @@ def test_a_switch_that_is_undone_is_quiet():
     ("switch", "code"),
     [("torch.set_grad_enabled({})", "AB304"), ("model.requires_grad_({})", "AB305")],
 )
-@pytest.mark.parametrize("test", ["i % 2 == 1", "(i + 1) % 3 == 0"])
+@pytest.mark.parametrize("test", ["i % 2 == 1", "(i + 1) % 3 == 0", "i > 0 and i % 2 == 0"])
 def test_a_switch_within_an_epoch_is_undone_for_the_next_batch(switch, code, test):
     off = f"{switch.format(False)}; print(model(x).sum().item())"
     MODEL.repairs(
@@ -71,5 +71,25 @@ def test_a_switch_within_an_epoch_is_undone_for_the_next_batch(switch, code, tes
         """,
         safe=True,
         meant={switch.format(False): "pass"},
+        raises=NO_GRAPH,
+    )
+
+
+def test_a_scheduler_does_not_turn_them_on_again():
+    MODEL.repairs(
+        f"""
+          def validate(x, y):
+        -     torch.set_grad_enabled(False)  # AB304
+        -     return mse_loss(model(x), y).item()
+        +     with torch.no_grad():
+        +         return mse_loss(model(x), y).item()
+
+          schedule = torch.optim.lr_scheduler.ReduceLROnPlateau(opt, patience=0)
+          for x, y in batches:
+              loss = mse_loss(model(x), y){STEP}
+              schedule.step(validate(x, y))
+        """,
+        safe=True,
+        meant={"torch.set_grad_enabled(False)": "pass"},
         raises=NO_GRAPH,
     )

@@ -377,3 +377,25 @@ def probe():
     with checked({"train.py": text}) as repairs:
         (leak,) = (each for each in repairs.findings if each.rule.code == "AB008")
     assert leak.fixes[0].title == "store a detached tensor in `kept`"
+
+
+def test_a_total_that_only_its_caller_prints():
+    MODEL.repairs(
+        """
+          def validate():
+              total = 0
+              for x, y in batches:
+        -         total += (model(x) - y).abs().mean()  # AB008
+        +         total += (model(x) - y).abs().mean().item()
+              return total / len(batches)
+
+          for x, y in batches:
+              opt.zero_grad()
+              mse_loss(model(x), y).backward()
+              opt.step()
+              print(f"{validate():.4f}")
+        """,
+        safe=True,
+        meant=AS_BEFORE,
+        raises=None,
+    )

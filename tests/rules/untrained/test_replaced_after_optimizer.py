@@ -135,3 +135,19 @@ def test_the_same_model_under_a_wrapper_brings_no_weights():
             opt.step()
         """
     )
+
+
+def test_a_new_layer_that_is_only_initialised_is_not_trained():
+    (finding,) = MODEL.findings(
+        """
+for task, (x, y) in enumerate(batches):
+    if task == 1:
+        old, model[2] = model[2], nn.Linear(5, 3)
+        model[2].weight.data.copy_(old.weight.data)
+        model[2].bias.data.copy_(old.bias.data)
+    opt.zero_grad()
+    mse_loss(model(x), y).backward()
+    opt.step()
+"""
+    )
+    assert finding.rule.code == "AB403"

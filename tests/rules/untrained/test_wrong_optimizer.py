@@ -80,3 +80,19 @@ def test_weights_that_an_option_may_freeze_are_quiet():
             fitting.zero_grad()
         """
     )
+
+
+def test_a_loop_over_several_models_replaces_none():
+    DATA.repairs(
+        f"""
+          left, right = nn.Linear(3, 3), nn.Linear(3, 3)
+          left_opt = torch.optim.SGD(left.parameters(), lr=0.1)
+        - right_opt = torch.optim.SGD(left.parameters(), lr=0.1)  # AB405
+        + right_opt = torch.optim.SGD(right.parameters(), lr=0.1)
+          x, y = batches[0]
+          for model, opt in ((left, left_opt), (right, right_opt)):
+              loss = mse_loss(model(x), y){STEP}""",
+        safe=False,
+        meant={"right_opt = torch.optim.SGD(left": "right_opt =  torch.optim.SGD(right"},
+        raises=None,
+    )
