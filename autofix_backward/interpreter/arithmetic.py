@@ -86,11 +86,7 @@ def binary(m: Machine, op: ast.operator, left: Value, right: Value, site: Syntax
     if type(left) is Const and type(right) is Const and fold:
         folded = _fold(name, fold, left.value, right.value)
         if folded is not None:
-            if type(folded.value) is int and (left in m.indices or right in m.indices):
-                m.indices.add(folded)
             return folded
-    if name == "remainder":
-        left = _beside(m, left, right)
     if isinstance(left, Count) or isinstance(right, Count):
         counted = _on_counts(name, left, right)
         if counted is not None:
@@ -104,12 +100,6 @@ def binary(m: Machine, op: ast.operator, left: Value, right: Value, site: Syntax
             m.computed(shifted, name, [left], site)
         return shifted
     return symbolic(m, name, left, right)
-
-
-def _beside(m: Machine, value: Value, other: Value) -> Value:
-    """Beside an option, a short loop's index is a counter: `i % args.every`."""
-    is_open = isinstance(other, Unknown) or _may_be_option(other)
-    return Count(integer_of(value) or 0) if is_open and value in m.indices else value
 
 
 def _filled(template: Value, given: Value) -> Const | None:
@@ -220,9 +210,6 @@ def compare(m: Machine, op: ast.cmpop, left: Value, right: Value) -> Value:
         if isinstance(op, ast.In):
             return found
         return boolean(not found.value) if isinstance(found, Const) else Condition("not", (found,))
-    if left in m.indices or right in m.indices:
-        m.choices.saw_change = True
-        left, right = _beside(m, left, right), _beside(m, right, left)
     if not isinstance(left, Count) and (isinstance(right, Count) or isinstance(left, Const)):
         kind, left, right = MIRRORED[kind], right, left
     if isinstance(left, Count) and not is_tensor_like(right):

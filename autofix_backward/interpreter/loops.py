@@ -77,11 +77,6 @@ class Loop:
             self.length = max(stop.value if isinstance(stop, Count) else _SHORT, self.count + 1)
         return self.first + self.length + distance
 
-    def index(self, number: int) -> Const:
-        """Of a loop that runs exactly."""
-        self._m.indices.add(index := Const(number))
-        return index
-
     def reach(self, indexed: Sequence[Value]) -> None:
         """`for i in range(n): states[i] = ...` must get to every entry that matters."""
         if len(indexed) > self.at_least and any(map(matters, indexed)):
@@ -232,7 +227,7 @@ def iterate(m: Machine, iterable: Value, syntax: Syntax, body: Body) -> bool:
 
 def _pair(loop: Loop, first: int, item: Value) -> Seq:
     number = first + loop.count
-    return Seq("tuple", [loop.index(number) if loop.is_exact else Count(number, loop), item])
+    return Seq("tuple", [Const(number) if loop.is_exact else Count(number, loop), item])
 
 
 def _drive(m: Machine, loop: Loop, stream: Stream, body: Body) -> bool:
@@ -325,7 +320,7 @@ def _numbers(loop: Loop, numbers: RangeObject) -> Callable[[int], Value]:
         exact = range(start or 0, stop or 0, step)
         if len(exact[: _SHORT + 1]) <= _SHORT:
             _limit(loop, len(exact))
-            return lambda index: loop.index(exact[index])
+            return lambda index: Const(exact[index])
     if loop.length is None:
         loop.start, loop.stop, loop.first = numbers.start, numbers.stop, start or 0
         if isinstance(numbers.stop, Count) and step == 1:

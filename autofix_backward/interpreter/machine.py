@@ -124,7 +124,6 @@ class Machine(ABC):
         self.basis = KNOWN  # What all that runs now rests on.
         self.picks: dict[Value, Basis] = {}  # The values that stand for one of several.
         self.pass_start = 0  # Of the innermost loop; 0 outside loops.
-        self.indices: set[Value] = set()  # The constants that number the passes of a short loop.
         self.in_long_loop = False  # A loop is under way that a real run repeats more often.
         self.marks: list[Hashable] = []  # What the passes did, to tell when a loop repeats itself.
         self.library_state: dict[Hashable, Value] = {}  # Such as saved files and live layers.
@@ -132,6 +131,7 @@ class Machine(ABC):
         self.last_return: Execution | None = None
         # The loops that have been seen to repeat themselves, with their backward calls.
         self.settled: dict[Hashable, frozenset[Hashable]] = {}
+        self.gates: dict[Hashable, Execution] = {}  # Each loop's latest open test of a backward.
         self.too_long: set[FunctionSyntax] = set()
         self.first_parts: dict[FunctionSyntax, list[Value]] = {}  # Given in each one's first call.
         self.newest_leaf = 0  # The time of its making.

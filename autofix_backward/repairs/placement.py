@@ -138,6 +138,23 @@ def has_no_other_way(evidence: ReuseEvidence) -> Obligation:
     return Obligation(not is_touched, f"no other branch hands {evidence.name} on with its graph")
 
 
+def keeps_waiting_passes(evidence: ReuseEvidence) -> Obligation:
+    """For a cut that every pass makes. Replay judges it only if some pass puts its backward off."""
+    gates = [x for x in evidence.earlier.execution.outwards() if x.changes]
+    step, backwards = evidence.earlier.execution.innermost_pass, evidence.lifetimes.backwards
+    is_proved = all(
+        any(
+            not any(x.covers(y.time) for y in backwards)
+            for x in evidence.history.executions(gate.syntax)
+        )
+        for gate in gates
+        if step and step.covers(gate.start)
+    )
+    return Obligation(
+        is_proved, f"{evidence.name} is meant to be cut in passes without a backward too"
+    )
+
+
 def _only_reports(statement: ast.stmt) -> bool:
     return isinstance(statement, ast.Expr) and callee(statement.value) in REPORTING
 

@@ -53,7 +53,11 @@ def detaches(evidence: ReuseEvidence) -> Iterator[Repair]:
     if replaces_weights(evidence):
         return
     for plans, point in _detach_plans(evidence):
-        owed = _is_in_place(evidence, point) if point else [placement.has_no_other_way(evidence)]
+        owed = (
+            _is_in_place(evidence, point)
+            if point
+            else [placement.has_no_other_way(evidence), placement.keeps_waiting_passes(evidence)]
+        )
         yield Repair(
             f"detach {_subject(evidence, plans)} once per backward",
             "the values carry on, and each backward stops where the one before began",
