@@ -47,21 +47,10 @@ def choose(m: Machine, statement: ast.If) -> bool:
         outcome = not outcome  # The run that crashed got past the checks of its arguments.
     m.execution.guessed = m.choices.guesses
     m.execution.changes = m.choices.saw_change and not fork.has_two_backwards
-    if m.choices.guesses and m.pass_start and fork.is_gate:
-        _compare_with_last_pass(m)
     if not outcome and fork.is_idle:
         # Reports change nothing, and a repair must not break what they read.
         m.run(outline.reports(statement.body))
     return outcome
-
-
-def _compare_with_last_pass(m: Machine) -> None:
-    """A test that asks another question in each pass may get another answer: `flags[i]`."""
-    test, step = m.execution, m.execution.innermost_pass
-    key = test.syntax, m.frame.call, step and step.parent
-    last, m.gates[key] = m.gates.get(key, test), test
-    if last.guessed != test.guessed:
-        last.changes = test.changes = True
 
 
 def _rejects(body: list[ast.stmt]) -> bool:

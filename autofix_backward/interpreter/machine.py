@@ -131,7 +131,6 @@ class Machine(ABC):
         self.last_return: Execution | None = None
         # The loops that have been seen to repeat themselves, with their backward calls.
         self.settled: dict[Hashable, frozenset[Hashable]] = {}
-        self.gates: dict[Hashable, Execution] = {}  # Each loop's latest open test of a backward.
         self.too_long: set[FunctionSyntax] = set()
         self.first_parts: dict[FunctionSyntax, list[Value]] = {}  # Given in each one's first call.
         self.newest_leaf = 0  # The time of its making.

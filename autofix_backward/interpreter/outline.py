@@ -43,7 +43,6 @@ class Fork:
     __slots__ = (
         "body",
         "has_two_backwards",
-        "is_gate",
         "is_idle",
         "key",
         "other",
@@ -57,7 +56,6 @@ class Fork:
         self.other = other
         self.skips_backward = skips_backward  # Its body leaves, and a backward follows the branch.
         self.has_two_backwards = body.worth == other.worth == Worth.BACKWARD
-        self.is_gate = (body.worth == Worth.BACKWARD) != (other.worth == Worth.BACKWARD)
         self.is_idle = body.worth is Worth.NOTHING
         if Worth.BACKWARD in (body.worth, other.worth):
             alternates = self.has_two_backwards or body.leaves

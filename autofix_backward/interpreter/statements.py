@@ -189,13 +189,12 @@ def _match(m: Machine, statement: ast.Match) -> Jump | None:
     subject = m.evaluate(statement.subject)
     for case in statement.cases:
         pattern = case.pattern
-        if isinstance(pattern, ast.MatchValue):
-            test = ast.Compare(statement.subject, [ast.Eq()], [pattern.value])
+        if isinstance(pattern, ast.MatchValue | ast.MatchSingleton):
+            value = pattern.value
+            constant = value if isinstance(value, ast.expr) else ast.Constant(value)
+            test = ast.Compare(statement.subject, [ast.Eq()], [constant])
             branch = ast.If(ast.copy_location(test, pattern), case.body, statement.cases[-1].body)
             if not branches.choose(m, branch):
-                continue
-        elif isinstance(pattern, ast.MatchSingleton):
-            if not isinstance(subject, Const) or subject.value is not pattern.value:
                 continue
         for part in ast.walk(pattern):
             if isinstance(part, ast.MatchAs) and part.name:

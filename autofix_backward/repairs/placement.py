@@ -11,7 +11,7 @@ from autofix_backward.facts.executions import FOREVER, Frame
 from autofix_backward.facts.graph import Backward
 from autofix_backward.libraries.unread import REPORTING
 from autofix_backward.queries.callers import CallSites
-from autofix_backward.queries.effects import blocks
+from autofix_backward.queries.effects import blocks, waiting
 from autofix_backward.queries.gaps import statements_run
 from autofix_backward.queries.history import Hop
 from autofix_backward.queries.places import body_of, flow_in, is_same, walk
@@ -106,7 +106,17 @@ def is_reached(evidence: ReuseEvidence, point: InsertionPoint) -> Obligation:
         is_proved = later not in _bypassing(evidence, point, earlier or ENTRY)
     else:  # It is in a callee, above the statement that takes the old graph up.
         is_proved = point.execution in evidence.first_use.execution.outwards()
+    unseen = _unrun_alternatives(evidence, frame) if is_proved else ()
+    is_proved = is_proved and not any(x in _bypassing(evidence, point, x) for x in unseen)
     return Obligation(is_proved, "every pass that calls backward reaches the new line")
+
+
+def _unrun_alternatives(evidence: ReuseEvidence, frame: Frame) -> list[ast.stmt]:
+    """The backward calls in the other branches around the earlier one, which no replay tries."""
+    around = (x.syntax for x in evidence.earlier.execution.outwards() if x.frame is frame)
+    code = set(walk([each for each in around if isinstance(each, ast.If)]))
+    unrun = (flow_in(frame).successors.keys() & code) - statements_run(evidence.paths)
+    return list(filter(waiting.calls_backward, unrun))
 
 
 def serves_only_training(evidence: ReuseEvidence, point: InsertionPoint) -> Obligation:
@@ -138,46 +148,28 @@ def has_no_other_way(evidence: ReuseEvidence) -> Obligation:
     return Obligation(not is_touched, f"no other branch hands {evidence.name} on with its graph")
 
 
-def keeps_waiting_passes(evidence: ReuseEvidence) -> Obligation:
-    """For a cut that every pass makes. Replay judges it only if some pass puts its backward off."""
-    gates = [x for x in evidence.earlier.execution.outwards() if x.changes]
-    step, backwards = evidence.earlier.execution.innermost_pass, evidence.lifetimes.backwards
-    is_proved = all(
-        any(
-            not any(x.covers(y.time) for y in backwards)
-            for x in evidence.history.executions(gate.syntax)
-        )
-        for gate in gates
-        if step and step.covers(gate.start)
-    )
-    return Obligation(
-        is_proved, f"{evidence.name} is meant to be cut in passes without a backward too"
-    )
-
-
 def _only_reports(statement: ast.stmt) -> bool:
     return isinstance(statement, ast.Expr) and callee(statement.value) in REPORTING
 
 
-def _calls_backward(code: list[ast.stmt]) -> bool:
-    return any(callee(node) == "backward" for node in walk(code))
+def waits_for_the_backward(evidence: ReuseEvidence, point: InsertionPoint | None) -> Obligation:
+    """A pass that puts its backward off must hand its graph on. Without a point, any pass edits."""
+    is_early = waiting.runs_while_waiting(evidence.history, evidence.earlier, point)
+    return Obligation(
+        not is_early, f"no pass that skips its backward has to hand {evidence.name} on"
+    )
 
 
 def follows_a_backward(evidence: ReuseEvidence, point: InsertionPoint, name: str) -> Obligation:
     """A pass that puts its backward off must keep its terms."""
     earlier = _statement_of(evidence.earlier, point.execution.frame)
-    is_proved = True
-    if point.side == "after":
-        outside = set(point.execution.outwards()) - {point.execution}
-        branches = (x for x in evidence.earlier.execution.outwards() if x.guessed)
-        sides = (
-            side
-            for each in branches
-            if isinstance(each.syntax, ast.If) and each not in outside
-            for side in (each.syntax.body, each.syntax.orelse)
-        )
-        is_proved = all(map(_calls_backward, sides))
-    elif earlier and isinstance(point.execution.syntax, ast.stmt):
+    is_proved = waits_for_the_backward(evidence, point).is_proved
+    if (
+        is_proved
+        and point.side == "before"
+        and earlier
+        and isinstance(point.execution.syntax, ast.stmt)
+    ):
         flow, anchor = flow_in(point.execution.frame), point.execution.syntax
         inside = set(ast.walk(anchor))
         left = flow.after(anchor, [earlier]) - inside - {earlier}
@@ -241,7 +233,7 @@ def _reads_in_text(evidence: ReuseEvidence, point: InsertionPoint, hop: Hop) -> 
         """Such as the one for the terms that are left over after the loop."""
         branches = (x for x in nesting.outwards(statement) if isinstance(x, ast.If))
         whole = next((each for each in branches if each not in around), statement)
-        return _calls_backward([whole])
+        return any(callee(node) == "backward" for node in ast.walk(whole))
 
     ran = {x.syntax for store in _renewals(evidence, hop) for x in store.execution.outwards()}
     renewing = {x for x in flow.successors if x in ran or mentions(x, ast.Store)} - around

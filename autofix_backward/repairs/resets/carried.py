@@ -53,16 +53,16 @@ def detaches(evidence: ReuseEvidence) -> Iterator[Repair]:
     if replaces_weights(evidence):
         return
     for plans, point in _detach_plans(evidence):
-        owed = (
-            _is_in_place(evidence, point)
-            if point
-            else [placement.has_no_other_way(evidence), placement.keeps_waiting_passes(evidence)]
-        )
+        owed = _is_in_place(evidence, point) if point else [placement.has_no_other_way(evidence)]
         yield Repair(
             f"detach {_subject(evidence, plans)} once per backward",
             "the values carry on, and each backward stops where the one before began",
             assignments.in_one_loop(types_of(evidence.paths).fitted(plans)),
-            [*owed, intent.spans_updates(evidence)],
+            [
+                *owed,
+                placement.waits_for_the_backward(evidence, point),
+                intent.spans_updates(evidence),
+            ],
             older_than_the_step(evidence),
         )
 
@@ -155,6 +155,7 @@ def resets(evidence: ReuseEvidence) -> Iterator[Repair]:
                 [
                     *obligations,
                     *_is_in_place(evidence, point),
+                    placement.waits_for_the_backward(evidence, point),
                     placement.serves_only_training(evidence, point),
                     placement.is_unread(evidence, point, held, evidence.name),
                 ],

@@ -20,7 +20,7 @@ from autofix_backward.queries.places import (
 )
 from autofix_backward.queries.reuse import ReuseEvidence
 from autofix_backward.queries.values.needs import Need
-from autofix_backward.repairs import insertion
+from autofix_backward.repairs import insertion, placement
 from autofix_backward.repairs.cuts import detach
 from autofix_backward.repairs.cuts.cut_types import types_of
 from autofix_backward.repairs.insertion import InsertionPoint
@@ -60,7 +60,7 @@ def repairs(evidence: ReuseEvidence, node: Node, hop: Hop, ignores: Ignores) -> 
                 + ("number" if kept == detach.ITEM else "detached total"),
                 "each step trains on its own loss, and the total reports the same sum",
                 plans,
-                obligations,
+                [*obligations, placement.waits_for_the_backward(evidence, None)],
                 ignores,
             )
 
