@@ -181,7 +181,7 @@ def check(root, *named, fixes=True, **flags):
     project, settings = Project(root), Settings(root, **flags)
     checker = Checker(settings, fixes=fixes, jobs=1)
     result = checker.check(project, discover([root / each for each in named] or [root], settings))
-    assert not result.errors
+    assert not result.errors, result.errors
     return Repairs.start(checker, project, result)
 
 

@@ -100,5 +100,10 @@ class Execution:
     def innermost_pass(self) -> Execution | None:
         return next((each for each in self.outwards() if each.is_pass), None)
 
+    @property
+    def open_tests(self) -> frozenset[Hashable]:
+        """The guesses that had to come out as they did for it to run."""
+        return frozenset(question for each in self.outwards() for question in each.guessed)
+
     def covers(self, time: int) -> bool:
         return self.start <= time <= self.end

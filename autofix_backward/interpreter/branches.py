@@ -61,12 +61,14 @@ def _rejects(body: list[ast.stmt]) -> bool:
 def pick(m: Machine, expression: ast.IfExp) -> bool:
     fork = m.outline.forks.get(expression)
     if fork is None:
-        body, other = _side_of(expression.body), _side_of(expression.orelse)
+        body, other = _side_of(m, expression.body), _side_of(m, expression.orelse)
         fork = m.outline.forks[expression] = Fork(m.key(expression.test), body, other)
     return _decide(m, expression.test, fork)
 
 
-def _side_of(value: ast.expr) -> Side:
+def _side_of(m: Machine, value: ast.expr) -> Side:
+    if m.outline.leads_to_backward(callee(value)):
+        return Side(Worth.BACKWARD, False, [value])
     return Side(Worth(not isinstance(value, (ast.Constant, ast.Name))), False, [value])
 
 

@@ -137,9 +137,8 @@ def options_combine(place: Location) -> Basis:
 
 
 def _open_tests(execution: Execution) -> frozenset[Hashable]:
-    """The open tests, other than periods, that had to come out as they did for it to run."""
-    guessed = (question for each in execution.outwards() for question in each.guessed)
-    return frozenset(question for question in guessed if not isinstance(question, Period))
+    """Other than periods."""
+    return frozenset(each for each in execution.open_tests if not isinstance(each, Period))
 
 
 def _path(evidence: ReuseEvidence) -> Iterator[Basis]:

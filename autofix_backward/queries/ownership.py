@@ -118,17 +118,27 @@ class Ownership:
                 zeroed.update(self._leaves(event))
         return zeroed
 
-    def is_used(self, backward: Backward, leaves: set[Leaf]) -> bool:
-        """Whether a gradient that it gives to these is stepped on or read before it is zeroed."""
-        left = set(leaves)
+    def is_used(self, backward: Backward, leaves: set[Leaf], on_any_path: bool = False) -> bool:
+        """Whether a gradient that it gives to these is stepped on or read before it is zeroed.
+
+        With `on_any_path`, a zeroing counts only if the backward or the use needs its tests too.
+        """
+        left, own = set(leaves), backward.execution.open_tests
+        optional: list[Zeroing] = []
         for event in self._events[self._positions[backward] + 1 :]:
             if isinstance(event, Zeroing):
-                left.difference_update(self._leaves(event))
-            elif isinstance(event, GradientRead):
-                if event.leaf in left:
+                if not on_any_path or event.execution.open_tests <= own:
+                    left.difference_update(self._leaves(event))
+                else:
+                    optional.append(event)
+            elif not isinstance(event, Backward):
+                taken = self._leaves(event) if isinstance(event, Update) else [event.leaf]
+                tests = own | event.execution.open_tests
+                cleared = (self._leaves(x) for x in optional if x.execution.open_tests <= tests)
+                if left.intersection(taken).difference(*cleared):
                     return True
-            elif isinstance(event, Update) and not left.isdisjoint(self._leaves(event)):
-                return True
+            if not left:
+                break
         return False
 
 

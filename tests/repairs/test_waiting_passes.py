@@ -7,7 +7,7 @@ import torch
 
 from autofix_backward.engine.apply import best_fix
 from tests.harness import checked
-from tests.settings import CELL
+from tests.settings import CELL, HEADS, MODEL
 
 OPTIONS = """
 import json
@@ -68,3 +68,46 @@ def test_a_safe_fix_trains_as_the_program_meant(carrier, due, gate):
         if fix:
             project = repairs.project.with_edits(fix.edits)
             assert torch.equal(weights(project.source(finding.span.path).text), meant)
+
+
+def test_a_gradient_that_only_some_passes_clear_is_not_thrown_away():
+    (finding,) = HEADS.plus(OPTIONS).findings(
+        f"""
+{LOOP}
+    opt.zero_grad()
+    shared = trunk(x)
+    mse_loss(left(shared), y).backward()
+    if flags[i]:
+        trunk.zero_grad()
+    mse_loss(right(shared), x).backward()
+    opt.step()
+"""
+    )
+    assert not any(fix.safe and "detach" in fix.title for fix in finding.fixes)
+
+
+def test_a_backward_is_not_deleted_for_one_that_may_not_run():
+    (finding,) = MODEL.plus(OPTIONS).findings(
+        f"""
+{LOOP}
+    opt.zero_grad()
+    loss = mse_loss(model(x), y)
+    flags[i] and loss.backward()
+    loss.backward()
+    opt.step()
+"""
+    )
+    assert not any(fix.safe for fix in finding.fixes)
+
+
+@pytest.mark.parametrize("call", ["{} if x.sum() > 0 else None", "[{} for _ in [0] if flags[i]]"])
+def test_a_graph_that_an_expression_differentiates_again_is_still_retained(call):
+    found = MODEL.plus(OPTIONS).findings(
+        f"""
+total = 0
+{LOOP}
+    total = total + model(x).sum()
+    {call.format("total.backward(retain_graph=True)")}
+"""
+    )
+    assert "AB009" not in [each.rule.code for each in found]

@@ -5,10 +5,11 @@ from __future__ import annotations
 import ast
 from collections.abc import Collection
 
-from autofix_backward.facts.executions import Execution, Frame
+from autofix_backward.facts.executions import Execution, Frame, Syntax
 from autofix_backward.facts.graph import Backward
 from autofix_backward.queries.places import flow_in, walk
-from autofix_backward.syntax.flow import ENTRY, EXIT
+from autofix_backward.syntax.calls import callee
+from autofix_backward.syntax.flow import ENTRY, EXIT, header
 from autofix_backward.syntax.names import is_read
 
 
@@ -16,6 +17,25 @@ def stands_alone(backward: Backward) -> bool:
     """The call is all of its statement."""
     statement = backward.execution.syntax
     return isinstance(statement, ast.Expr) and statement.value is backward.site
+
+
+def is_optional(statement: Syntax, call: Syntax | None) -> bool:
+    """The statement may run without its call: `due and update()`, `update() if due else None`."""
+    parts: list[ast.AST] = []
+    for node in header(statement):
+        if isinstance(node, ast.BoolOp):
+            parts += node.values[1:]
+        elif isinstance(node, ast.IfExp) and callee(node.body) != callee(node.orelse):
+            parts += [node.body, node.orelse]
+        elif any(each.ifs for each in getattr(node, "generators", ())):
+            parts.append(node)
+    return call in set(walk(parts))
+
+
+def is_called_optionally(backward: Backward) -> bool:
+    """Itself, or one of the calls that lead to it."""
+    statements = (each.syntax for each in backward.execution.outwards())
+    return any(is_optional(x, call) for x in statements for call in backward.place)
 
 
 def statements_from(first: Execution, last: Execution) -> list[ast.stmt] | None:

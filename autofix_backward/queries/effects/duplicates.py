@@ -73,6 +73,8 @@ def run_together(needless: Backward, kept: Sequence[Backward]) -> bool:
     common = next((each for each in ours if each in frames(theirs[0])), None)
     if common is None or not all(_always_runs(each, common) for each in theirs):
         return False
+    if any(map(blocks.is_called_optionally, kept)):
+        return False
     if not _always_runs(needless.execution, common):
         return False  # A helper that picks its losses may mean to skip the others.
     start = blocks.statement_in(common, needless.execution)

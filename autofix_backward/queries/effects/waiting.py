@@ -12,6 +12,7 @@ from itertools import takewhile
 
 from autofix_backward.facts.executions import Execution, Syntax
 from autofix_backward.facts.graph import Backward
+from autofix_backward.queries.effects import blocks
 from autofix_backward.queries.history import History
 from autofix_backward.queries.places import body_of, walk
 from autofix_backward.syntax.calls import callee
@@ -30,7 +31,7 @@ def runs_while_waiting(
     call: Syntax | None = backward.site
     for frame in dict.fromkeys(each.frame for each in inside):
         around = [each for each in inside if each.frame is frame]
-        if _is_optional(around[0].syntax, call):
+        if blocks.is_optional(around[0].syntax, call):
             return True
         is_here = new is not None and new[0].frame is frame
         flow = Flow(body_of(frame), (new[0].syntax, new[1]) if new and is_here else None)
@@ -74,14 +75,3 @@ def _without_backward(
 
 def calls_backward(statement: ast.AST) -> bool:
     return any(callee(each) == "backward" for each in header(statement))
-
-
-def _is_optional(statement: Syntax, call: Syntax | None) -> bool:
-    """`due and update()`, `update() if due else None`"""
-    for node in header(statement):
-        if isinstance(node, ast.BoolOp) and call in set(walk(node.values[1:])):
-            return True
-        if isinstance(node, ast.IfExp) and call in set(walk([node.body, node.orelse])):
-            if callee(node.body) != callee(node.orelse):
-                return True
-    return False

@@ -96,7 +96,7 @@ def is_not_meant_to_train(
             if each.place == non_owner.place:
                 behind = {x for x in lifetimes.leaves(lifetimes.executed[each]) if x.name in names}
                 behind -= lifetimes.ownership.seen_owner(each) if takes_turns else set()
-                is_kept |= lifetimes.ownership.is_used(each, behind)
+                is_kept |= lifetimes.ownership.is_used(each, behind, on_any_path=True)
     is_harmless = not is_kept or _is_stray(evidence, non_owner)
     is_proved = is_harmless and not _may_be_stepped_unseen(evidence, non_owner)
     return Obligation(is_proved, _is_not_meant(non_owner, where))

@@ -28,6 +28,7 @@ from autofix_backward.queries.run import Run
 from autofix_backward.repairs.reconnect import expressions, intent, regions
 from autofix_backward.repairs.repair import Plans, Repair, none_of, replacing
 from autofix_backward.syntax.calls import callee
+from autofix_backward.syntax.names import closure_readers
 from autofix_backward.syntax.nesting import nesting_of
 from autofix_codemods.plans import Declined
 
@@ -165,7 +166,11 @@ def _other_reads(found: Severed, route: Sequence[Computation]) -> tuple[Plans, l
             if isinstance(store.target, ast.Attribute):
                 kept.append(locate(execution, store.target))
             continue
-        for reader, name in flow_in(execution.frame).reads_after(statement, store.target.id):
+        flow = flow_in(execution.frame)
+        is_shared = store.holder is not execution.frame.scope
+        if is_shared or closure_readers(flow.successors, store.target.id):
+            kept.append(locate(execution, store.target))
+        for reader, name in flow.reads_after(statement, store.target.id):
             parent = nesting_of(execution.source.tree).parents[name]
             is_formatted = isinstance(parent, ast.FormattedValue)
             if isinstance(reader, ast.Return) or reader in on_route:

@@ -44,6 +44,8 @@ def repairs(evidence: ReuseEvidence, node: Node, hop: Hop, ignores: Ignores) -> 
     """`node` adds a term, and `hop` reads the old total for that."""
     if not (evidence.step and evidence.repeats) or insertion.is_conditional(evidence.backward):
         return
+    if evidence.step.frame is node.execution.frame and not hasattr(evidence.step.syntax, "body"):
+        return  # A comprehension calls backward.
     reads = evidence.history.loads_of(*hop.slot)
     later = (load for load in reads if node.time < load.time < evidence.backward.time)
     loads = [x for x in later if not total_of(x.execution.syntax) and _feeds(evidence, x.execution)]

@@ -326,3 +326,20 @@ def test_stacked_entries_keep_their_shape_for_a_criterion():
         raises=NO_GRAPH,
         safe=True,
     )
+
+
+def test_a_number_that_a_closure_reads_needs_a_review():
+    (finding,) = MODEL.findings(
+        """
+def report():
+    print(round(value, 3))
+
+for x, y in batches:
+    value = mse_loss(model(x), y).item()
+    report()
+    opt.zero_grad()
+    torch.tensor(value).backward()
+    opt.step()
+"""
+    )
+    assert [fix.safe for fix in finding.fixes] == [False]
