@@ -49,7 +49,7 @@ def _enable_escape_codes() -> None:
 def _dispatch(words: list[str]) -> int:
     from autofix_backward.project.settings import SettingsError
 
-    # Importing typer takes as long as checking a script, so what a hook passes does without it.
+    # Importing click adds a sixth to the check of a script, so what a hook passes does without it.
     since, paths = None, words[1:]
     if len(paths) > 1 and paths[0] == "--new-since":
         _, since, *paths = paths
@@ -62,9 +62,8 @@ def _dispatch(words: list[str]) -> int:
                 return check(Inputs([Path(path) for path in paths], new_since=since))
         if words and (words[0] == "." or words[0].endswith((".py", ".ipynb", "/"))):
             raise Failure(f"a command comes first, as in `autofix apply {words[0]}`")
-        from autofix_backward.cli.app import app
+        from autofix_backward.cli.app import invoke
 
-        app(words, prog_name="autofix")
+        return invoke(words)
     except SettingsError as error:
         raise Failure(str(error)) from None
-    return Exit.CLEAN

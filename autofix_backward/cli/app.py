@@ -1,37 +1,24 @@
 """The commands and their options. Each one imports its work when it is called."""
 
+import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-import typer
+import click
 
 from autofix_backward import __version__
-from autofix_backward.cli import options, run
-from autofix_backward.cli.terminal import Failure
+from autofix_backward.cli import options
+from autofix_backward.cli.run import run
+from autofix_backward.cli.terminal import Exit, Failure
 from autofix_backward.report.formats import Format
 
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
+
+@click.group(
+    commands=[run],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        typer.echo(f"autofix {__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _overview(
-    version: Annotated[
-        bool,
-        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
-    ] = False,
-) -> None:
+@click.version_option(__version__, message="autofix %(version)s", help="Show the version.")
+def app() -> None:
     """Finds and repairs the cause of PyTorch's "Trying to backward through the graph a second
     time", and of its neighbours: in-place writes, updates out of order, cut gradients and weights
     that never train.
@@ -47,27 +34,22 @@ def _overview(
 
 
 @app.command()
+@options.reporting
+@options.inputs
+@options.flag("--add-noqa", help="Silence each finding with a `# noqa` comment.")
+@click.option(
+    "--stdin-filename",
+    metavar="PATH",
+    type=options.PATH,
+    help="Check standard input (give `-`) as if it were PATH.",
+)
 def check(
-    paths: options.Paths = None,
-    output_format: options.OutputFormat = Format.TEXT,
-    output: options.Output = None,
-    traceback: options.Traceback = None,
-    new_since: options.NewSince = None,
-    exit_zero: options.ExitZero = False,
-    select: options.Select = None,
-    extend_select: options.ExtendSelect = None,
-    ignore: options.Ignore = None,
-    exclude: options.Exclude = None,
-    per_file_ignores: options.PerFileIgnores = None,
-    add_noqa: Annotated[
-        bool, typer.Option("--add-noqa", help="Silence each finding with a `# noqa` comment.")
-    ] = False,
-    stdin_filename: Annotated[
-        Path | None,
-        typer.Option(metavar="PATH", help="Check standard input (give `-`) as if it were PATH."),
-    ] = None,
-    jobs: options.Jobs = None,
-    verbose: options.Verbose = False,
+    output_format: Format,
+    output: Path | None,
+    exit_zero: bool,
+    verbose: bool,
+    add_noqa: bool,
+    **given: Any,
 ) -> None:
     """Report each mistake and its story, without running your code.
 
@@ -82,47 +64,38 @@ def check(
     from autofix_backward.cli.inputs import Inputs
     from autofix_backward.cli.outcome import Reporting
 
-    inputs = Inputs(
-        paths or (), select, extend_select, ignore, exclude, per_file_ignores, jobs,
-        traceback, new_since, stdin_filename,
-    )  # fmt: skip
+    inputs = Inputs(**given)
     reporting = Reporting(output_format, output, verbose, exit_zero)
     if not add_noqa:
-        raise typer.Exit(command.check(inputs, reporting))
-    if stdin_filename or output or output_format is not Format.TEXT:
+        sys.exit(command.check(inputs, reporting))
+    if inputs.stdin_filename or output or output_format is not Format.TEXT:
         raise Failure("--add-noqa edits files, and takes no --stdin-filename, --format or --output")
-    raise typer.Exit(command.add_noqa(inputs, reporting))
+    sys.exit(command.add_noqa(inputs, reporting))
 
 
 @app.command()
+@options.yes
+@options.repeatable(
+    "--only", "ID[:N]", "Apply just this finding's best fix, or its Nth, without asking."
+)
+@options.unsafe_fixes
+@options.dry_run
+@click.option("--verify", metavar="COMMAND", help="Keep a fix only if this command then succeeds.")
+@options.verify_timeout
+@options.reporting
+@options.inputs
 def apply(
-    paths: options.Paths = None,
-    yes: options.Yes = False,
-    only: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="ID[:N]", help="Apply just this finding's best fix, or its Nth, without asking."
-        ),
-    ] = None,
-    unsafe_fixes: options.UnsafeFixes = False,
-    dry_run: options.DryRun = False,
-    verify: Annotated[
-        str | None,
-        typer.Option(metavar="COMMAND", help="Keep a fix only if this command then succeeds."),
-    ] = None,
-    verify_timeout: options.VerifyTimeout = options.VERIFY_SECONDS,
-    output_format: options.OutputFormat = Format.TEXT,
-    output: options.Output = None,
-    traceback: options.Traceback = None,
-    new_since: options.NewSince = None,
-    exit_zero: options.ExitZero = False,
-    select: options.Select = None,
-    extend_select: options.ExtendSelect = None,
-    ignore: options.Ignore = None,
-    exclude: options.Exclude = None,
-    per_file_ignores: options.PerFileIgnores = None,
-    jobs: options.Jobs = None,
-    verbose: options.Verbose = False,
+    yes: bool,
+    only: list[str] | None,
+    unsafe_fixes: bool,
+    dry_run: bool,
+    verify: str | None,
+    verify_timeout: int,
+    output_format: Format,
+    output: Path | None,
+    exit_zero: bool,
+    verbose: bool,
+    **given: Any,
 ) -> None:
     """Show each mistake and its diff, and ask whether to fix it.
 
@@ -149,23 +122,14 @@ def apply(
     if verify is not None and not verify.strip():
         raise Failure("--verify needs a command, such as 'python train.py'")
     verifier = VerifyCommand(verify, verify_timeout) if verify else None
-    inputs = Inputs(
-        paths or (), select, extend_select, ignore, exclude, per_file_ignores, jobs,
-        traceback, new_since,
-    )  # fmt: skip
     consent = command.Consent(yes, unsafe_fixes, dry_run, verifier=verifier, only=only or ())
     reporting = Reporting(output_format, output, verbose, exit_zero)
-    raise typer.Exit(command.apply(inputs, consent, reporting))
-
-
-_RUN_HELP = "Run a program; on the error, name its cause and offer the fix."
-app.command(context_settings=run.CONTEXT, short_help=_RUN_HELP)(run.run)
+    sys.exit(command.apply(Inputs(**given), consent, reporting))
 
 
 @app.command()
-def explain(
-    rule: Annotated[str | None, typer.Argument(metavar="RULE", hidden=True)] = None,
-) -> None:
+@click.argument("rule", required=False)
+def explain(rule: str | None) -> None:
     """Say why a mistake happens, with a before and after.
 
     RULE is a code or a name, such as AB002 or carried-state. Without it, list the rules.
@@ -176,12 +140,26 @@ def explain(
 
 
 @app.command()
-def lsp(
-    stdio: Annotated[
-        bool, typer.Option("--stdio", help="Changes nothing; some editors always pass it.")
-    ] = False,
-) -> None:
+@click.option(
+    "--stdio",
+    is_flag=True,
+    expose_value=False,
+    help="Changes nothing; some editors always pass it.",
+)
+def lsp() -> None:
     """Start the language server, on standard input and output."""
     from autofix_backward.lsp.server import serve
 
     serve()
+
+
+def invoke(words: list[str]) -> int:
+    """Left to itself, click would answer Ctrl-C with the exit code that means findings."""
+    try:
+        app(words, prog_name="autofix", standalone_mode=False)
+    except click.Abort:
+        return Exit.INTERRUPTED
+    except click.ClickException as error:
+        error.show()
+        return Exit.TROUBLE
+    return Exit.CLEAN

@@ -3,9 +3,9 @@
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
 from autofix_backward.cli import options
 from autofix_backward.cli.terminal import Failure, Terminal
@@ -15,39 +15,47 @@ if TYPE_CHECKING:
     from autofix_backward.cli.apply import Consent
     from autofix_backward.cli.rerun import Rerun
 
-CONTEXT = {"allow_interspersed_args": False}  # What follows SCRIPT is the program's.
 
-
+@click.command(
+    context_settings={"allow_interspersed_args": False},  # What follows SCRIPT is the program's.
+    short_help="Run a program; on the error, name its cause and offer the fix.",
+)
+@click.argument("script")
+@click.argument("arguments", metavar="[ARGS]...", nargs=-1)
+@options.flag("-m", "module", help="SCRIPT is a module's name.")
+@click.option(
+    "--python",
+    metavar="PATH",
+    help="The Python that has torch; by default the active environment's.",
+)
+@options.yes
+@options.unsafe_fixes
+@options.dry_run
+@click.option(
+    "--steps",
+    metavar="N",
+    type=options.COUNT,
+    help="Stop after N optimizer steps, and check for silent faults.",
+)
+@options.flag("--verify", help="Run the program again, and keep a fix only if it passes.")
+@options.verify_timeout
+@options.output_format("`json` also writes a report to --output.")
+@options.output
+@click.option("--evidence", type=options.PATH, hidden=True)
 def run(
-    script: Annotated[str, typer.Argument(metavar="SCRIPT", hidden=True)],
-    arguments: Annotated[list[str] | None, typer.Argument(metavar="ARGS", hidden=True)] = None,
-    module: Annotated[bool, typer.Option("-m", help="SCRIPT is a module's name.")] = False,
-    python: Annotated[
-        str | None,
-        typer.Option(
-            metavar="PATH", help="The Python that has torch; by default the active environment's."
-        ),
-    ] = None,
-    yes: options.Yes = False,
-    unsafe_fixes: options.UnsafeFixes = False,
-    dry_run: options.DryRun = False,
-    steps: Annotated[
-        int | None,
-        typer.Option(
-            metavar="N", min=1, help="Stop after N optimizer steps, and check for silent faults."
-        ),
-    ] = None,
-    verify: Annotated[
-        bool,
-        typer.Option("--verify", help="Run the program again, and keep a fix only if it passes."),
-    ] = False,
-    verify_timeout: options.VerifyTimeout = options.VERIFY_SECONDS,
-    output_format: Annotated[
-        Format,
-        typer.Option("--format", metavar="FORMAT", help="`json` also writes a report to --output."),
-    ] = Format.TEXT,
-    output: options.Output = None,
-    evidence: Annotated[Path | None, typer.Option(hidden=True)] = None,
+    script: str,
+    arguments: tuple[str, ...],
+    module: bool,
+    python: str | None,
+    yes: bool,
+    unsafe_fixes: bool,
+    dry_run: bool,
+    steps: int | None,
+    verify: bool,
+    verify_timeout: int,
+    output_format: Format,
+    output: Path | None,
+    evidence: Path | None,
 ) -> None:
     """Run a program as python would; on the error, name its cause and offer the fix.
 
@@ -66,7 +74,7 @@ def run(
     from autofix_backward.runtime import launch
 
     root = find_root([] if module else [Path(script)])
-    program = [*["-m"] * module, script, *(arguments or ())]
+    program = [*["-m"] * module, script, *arguments]
     if evidence:
         from autofix_backward.cli.apply import Consent
         from autofix_backward.cli.rerun import Rerun
@@ -109,7 +117,7 @@ def run(
     call_back = [sys.executable, "-P", "-c", "from autofix_backward.cli import main; main()", "run"]
     call_back += [flag for flag, given in flags.items() if given]
     call_back += [f"--python={interpreter}", f"--verify-timeout={verify_timeout}"]
-    call_back += ["--evidence", str(folder), "--", script, *(arguments or ())]
+    call_back += ["--evidence", str(folder), "--", script, *arguments]
     launch.become([interpreter, *program], root, folder, call_back, steps)
 
 

@@ -47,7 +47,7 @@ def test_what_a_hook_passes_needs_no_slow_import(autofix, words):
     assert "autofix_backward.catalogue.pages" not in imported
     assert "autofix_backward.repairs" not in imported
     assert not imported & {"autofix_codemods", "autofix_backward.facts.observations"}
-    assert not imported & {"typer", "rich", "libcst", "pygls", "multiprocessing", "torch"}
+    assert not imported & {"click", "rich", "libcst", "pygls", "multiprocessing", "torch"}
 
 
 def test_a_bad_file_gets_one_line_and_the_others_are_checked(marked):

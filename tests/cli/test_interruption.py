@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from autofix_backward.cli import app, check
+
 SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP]
 
 
@@ -49,3 +51,8 @@ def test_added_comments_are_named(marked):
     done = marked("check", "--add-noqa")
     assert (done.returncode, ["noqa" in path.read_text() for path in paths]) == (130, [True, False])
     assert "added 1 noqa comment before the interruption, in a.py" in done.stdout
+
+
+def test_an_interrupted_analysis_does_not_pass_for_findings(monkeypatch):
+    monkeypatch.setattr(check, "check", lambda *_: signal.default_int_handler(signal.SIGINT, None))
+    assert app.invoke(["check", "--verbose"]) == 130
