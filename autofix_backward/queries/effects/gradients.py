@@ -155,15 +155,8 @@ def may_have_hooked(run: Run, leaves: set[Leaf], until: int) -> bool:
 
 
 def value_of(run: Run, execution: Execution, expression: ast.expr, time: int = 0) -> Value | None:
-    """What a name, or a chain of attributes, holds at that time, or once the statement has run."""
-    time = time or execution.end
-    if isinstance(expression, ast.Name):
-        found = run.history.variable(execution.frame, expression.id, time)
-        return found[1] if found else None
-    if isinstance(expression, ast.Attribute):
-        holder = value_of(run, execution, expression.value, time)
-        return run.history.held(holder, time).get(expression.attr) if holder else None
-    return None
+    """What it holds at that time, or once the statement has run."""
+    return run.lookup.value(execution.frame.scope, expression, time or execution.end)
 
 
 def _values_in(run: Run, execution: Execution, expression: ast.AST) -> Iterator[Value]:
