@@ -79,15 +79,19 @@ def measure(command: Sequence[str], paths: Sequence[Path], repeats: int) -> Cost
     return min(costs)
 
 
+def in_turns(jobs: Sequence[tuple[Sequence[str], Sequence[Path]]], repeats: int) -> list[Cost]:
+    """The cheapest run of each. They take turns, as a shared machine's speed drifts."""
+    rounds = [[measure(*job, 1) for job in jobs] for _ in range(repeats)]
+    return list(map(min, zip(*rounds, strict=True)))
+
+
 def _mark(value: float, limit: float) -> str:
     return f"{limit:.3g}: {'met' if value <= limit else 'NOT MET'}"
 
 
 def compare(row: Row, autofix: Sequence[str], preflight: str | None) -> bool:
     commands = autofix, [find("ruff"), "check", "--no-cache", "--isolated"], [find("pyflakes")]
-    # They take turns, as a shared machine's speed drifts.
-    rounds = [[measure(each, row.paths, 1) for each in commands] for _ in range(row.repeats)]
-    ours, ruff, pyflakes = map(min, zip(*rounds, strict=True))
+    ours, ruff, pyflakes = in_turns([(each, row.paths) for each in commands], row.repeats)
     others = {"ruff": ruff, "pyflakes": pyflakes}
     print(f"{row.name}: autofix {ours}")
     for name, cost in others.items():
@@ -117,14 +121,13 @@ def scales(
     workload: Callable[[int], list[str]], size: int, autofix: Sequence[str], scratch: Path
 ) -> bool:
     """Compares what `size` and ten times `size` cost beyond size 1, which is mostly start-up."""
-    costs = []
-    for count in (1, size, 10 * size):
-        folder = scratch / f"{workload.__name__}_{count}"
+    folders = {count: scratch / f"{workload.__name__}_{count}" for count in (1, size, 10 * size)}
+    for count, folder in folders.items():
         folder.mkdir()
         for number, text in enumerate(workload(count)):
             (folder / f"train_{number}.py").write_text(text, "utf-8")
-        costs.append(measure([*autofix, "--jobs", "1"], [folder], 1 if count > size else 3))
-    base, small, large = costs
+    command = [*autofix, "--jobs", "1"]
+    base, small, large = in_turns([(command, [each]) for each in folders.values()], 3)
     time = (large.seconds - base.seconds) / max(small.seconds - base.seconds, NOISE * base.seconds)
     memory = (large.megabytes - base.megabytes) / max(small.megabytes - base.megabytes, 2)
     print(f"{workload.__name__.replace('_', ' '):24} {size}: {small}; {10 * size}: {large}", end="")

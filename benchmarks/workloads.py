@@ -75,7 +75,7 @@ def depth_of_calls(size: int) -> list[str]:
 
 SCALING = (
     (files, 100),
-    (functions_in_a_file, 100),
+    (functions_in_a_file, 300),
     (lines_in_a_loop, 200),
     (findings_in_a_file, 20),
     (branches_in_a_row, 50),
