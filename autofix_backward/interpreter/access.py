@@ -234,7 +234,10 @@ def item(m: Machine, owner: Value, index: Value, site: ast.expr) -> Value:
         if owner.cls and owner.cls.find("__getitem__"):
             return m.call_method(owner, "__getitem__", Call(site, [index]))
         if owner.content is not None:
-            return item(m, owner.content, index, site)
+            found = item(m, owner.content, index, site)
+            if owner.library == "Sequential" and isinstance(found, Seq):  # `net[:3]`
+                return m.library.function(m, "torch.nn.Sequential", Call(site, found.items))
+            return found
     if is_none(owner):
         return m.other_error(site)
     if isinstance(owner, External) and owner.name == "sys.modules":
@@ -363,6 +366,8 @@ def delete_item(m: Machine, owner: Value, index: Value) -> None:
     if isinstance(owner, Dict):
         m.changing(owner)
         owner.bounded = owner.bounded or not isinstance(index, Const)
+        if isinstance(owner.names_of, Object):
+            owner.names_of.attributes.pop(text_of(index) or "", None)
         owner.items.pop(identity(index), None)
         owner.keys.pop(identity(index), None)
     elif isinstance(owner, Seq):

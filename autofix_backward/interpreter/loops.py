@@ -74,7 +74,10 @@ class Loop:
         if distance is None or abs(distance) > 1:
             return None
         if self.length is None:
-            self.length = max(stop.value if isinstance(stop, Count) else _SHORT, self.count + 1)
+            # Batches come round again, so that a period ends before the last one.
+            is_batches = self.start is None and trains(self._m, self._syntax)
+            length = stop.value if isinstance(stop, Count) and not is_batches else _SHORT
+            self.length = max(length, self.count + 1)
         return self.first + self.length + distance
 
     def reach(self, indexed: Sequence[Value]) -> None:

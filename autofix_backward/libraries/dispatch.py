@@ -170,6 +170,9 @@ class Torch:
             return receiver.run(call)
         if isinstance(receiver, Function) and name == "__get__" and call.args:
             return Bound(receiver, call.args[:1])
+        if isinstance(receiver, Function) and name == "cache_clear" and receiver.cache is not None:
+            receiver.cache.clear()
+            return NONE
         if isinstance(receiver, Class):
             if name == "apply":
                 return autograd.custom_function(m, receiver, call)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Collection, Hashable, Iterator
+from itertools import takewhile
 
 from autofix_backward.facts.events import Store
 from autofix_backward.facts.executions import Execution
@@ -72,8 +73,28 @@ def may_be_shuffled(evidence: ReuseEvidence, starts: Collection[Store]) -> bool:
     is_mixed = not mixed.isdisjoint(progress.names_read(progress.making(evidence)))
     chosen = {each.key for each in _draws(evidence, _CHOICES)}
     return (
-        is_mixed or bool(chosen & _inputs(evidence)) or _picks(evidence, _drawn(evidence, _INDICES))
+        is_mixed
+        or bool(chosen & _inputs(evidence))
+        or _picks(evidence, _drawn(evidence, _INDICES))
+        or any(not isinstance(flag, Const) for flag in _shuffle_flags(evidence))
+        or _has_a_supplier_that_draws(evidence)
     )
+
+
+def _has_a_supplier_that_draws(evidence: ReuseEvidence) -> bool:
+    """The loop's header, or a function that gives the step its data. One offset is no shuffle."""
+    step, inputs = evidence.previous_step, _inputs(evidence)
+    stores = (each for each in progress.data_stores(evidence) if each.key in inputs)
+    suppliers = {node for each in stores for node in header(each.execution.syntax)}
+    for execution, call, _ in evidence.trace.calls:
+        if callee(call) in _INDICES and execution.start < step.end:
+            inside = list(takewhile(lambda x: x.frame is not step.frame, execution.outwards()))
+            is_header = call in header(step.syntax)
+            if is_header or (inside and inside[-1].frame.call in suppliers):
+                is_repeated = step.covers(execution.start) or any(x.is_pass for x in inside)
+                if is_repeated or callee(call) in _PERMUTATIONS | _CHOICES:
+                    return True
+    return False
 
 
 def _shuffle_flags(evidence: ReuseEvidence) -> Iterator[Value]:
@@ -82,6 +103,8 @@ def _shuffle_flags(evidence: ReuseEvidence) -> Iterator[Value]:
     if step is None:
         return
     given = [store.value for store in evidence.trace.stores if store.execution is step]
+    inputs = _inputs(evidence)
+    given += [each.value for each in progress.data_stores(evidence) if each.key in inputs]
     inner = (x.frame for x in evidence.backward.execution.outwards() if x.parent is step)
     given += [x for each in inner if each is not step.frame for x in each.scope.arguments.values()]
     value: Value | None

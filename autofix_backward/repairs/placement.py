@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from autofix_backward.facts.events import Store
 from autofix_backward.facts.executions import FOREVER, Frame
@@ -64,8 +64,10 @@ def _interrupts_itself(evidence: ReuseEvidence) -> bool:
     return any(re.search(r"\braise +KeyboardInterrupt\b", each.code) for each in sources)
 
 
-def _bypassing(evidence: ReuseEvidence, point: InsertionPoint, start: ast.stmt) -> set[ast.stmt]:
-    """All that can run after `start` and before the new statement does."""
+def _bypassing(
+    evidence: ReuseEvidence, point: InsertionPoint, start: ast.stmt, stops: Collection[object] = ()
+) -> set[ast.stmt]:
+    """All that can run after `start`, and before the new statement or one of `stops` does."""
     flow = flow_in(point.execution.frame)
     # No place is proof against Ctrl-C, which may come between any two statements.
     excused = () if flow.interrupted and _interrupts_itself(evidence) else flow.interrupted
@@ -73,7 +75,7 @@ def _bypassing(evidence: ReuseEvidence, point: InsertionPoint, start: ast.stmt) 
     def following(statement: ast.stmt) -> list[ast.stmt]:
         ways = flow.successors[statement]
         ways = [x for x in ways if x not in excused or isinstance(statement, ast.Raise)]
-        return [x for x in ways if not _passes_it(point, statement, x)]
+        return [x for x in ways if x not in stops and not _passes_it(point, statement, x)]
 
     return reachable(following(start), following)
 
@@ -106,17 +108,25 @@ def is_reached(evidence: ReuseEvidence, point: InsertionPoint) -> Obligation:
         is_proved = later not in _bypassing(evidence, point, earlier or ENTRY)
     else:  # It is in a callee, above the statement that takes the old graph up.
         is_proved = point.execution in evidence.first_use.execution.outwards()
-    unseen = _unrun_alternatives(evidence, frame) if is_proved else ()
-    is_proved = is_proved and not any(x in _bypassing(evidence, point, x) for x in unseen)
+    is_proved = is_proved and not any(_untried_backwards(evidence, point, earlier, later))
     return Obligation(is_proved, "every pass that calls backward reaches the new line")
 
 
-def _unrun_alternatives(evidence: ReuseEvidence, frame: Frame) -> list[ast.stmt]:
-    """The backward calls in the other branches around the earlier one, which no replay tries."""
+def _untried_backwards(
+    evidence: ReuseEvidence, point: InsertionPoint, earlier: ast.stmt | None, later: ast.stmt | None
+) -> Iterator[ast.stmt]:
+    """Twins of the earlier call that go round the new line, and that no replay sees at work."""
+    frame, hop = point.execution.frame, evidence.held_by
     around = (x.syntax for x in evidence.earlier.execution.outwards() if x.frame is frame)
-    code = set(walk([each for each in around if isinstance(each, ast.If)]))
-    unrun = (flow_in(frame).successors.keys() & code) - statements_run(evidence.paths)
-    return list(filter(waiting.calls_backward, unrun))
+    branches = set(walk([each for each in around if isinstance(each, ast.If)]))
+    working = (x for run in evidence.paths for x in run.lifetimes.backwards if x.roots)
+    tried = {each.syntax for backward in working for each in backward.execution.outwards()}
+    starts = (x for x in evidence.history.stores(*hop.slot) if not x.had_graph) if hop else ()
+    restarts = {blocks.statement_in(frame, each.execution) for each in starts}
+    for each in filter(waiting.calls_backward, flow_in(frame).successors.keys() - tried):
+        if each in branches or (earlier and ast.dump(each) == ast.dump(earlier)):
+            if _bypassing(evidence, point, each, restarts) & {each, later}:
+                yield each
 
 
 def serves_only_training(evidence: ReuseEvidence, point: InsertionPoint) -> Obligation:

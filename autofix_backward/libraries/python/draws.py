@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import cache
 
 from autofix_backward.facts.containers import Object, Seq, matters
-from autofix_backward.facts.graph import Tensor, plain
+from autofix_backward.facts.graph import Tensor, Unknown, plain
 from autofix_backward.facts.values import NONE, Call, Stream, Value, is_none
 from autofix_backward.interpreter import loops
 from autofix_backward.interpreter.machine import Machine, Model
@@ -91,6 +91,10 @@ def _next(m: Machine, call: Call) -> Value:
     is_loader = isinstance(given, Seq) and given.kind == _LOADER
     if is_loader or (isinstance(given, Stream) and given.is_given_graph):
         return loops.first(m, given, call.site)  # A generator starts anew each time.
+    if isinstance(given, Unknown) and not given.node and given.parts:
+        batch = m.unknown()
+        batch.owner = given  # Such as a loader, which tells whether it shuffles.
+        return batch
     if not (isinstance(given, Seq) and given.items):
         return m.unknown()
     item = given.items[0]

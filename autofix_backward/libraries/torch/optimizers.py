@@ -20,6 +20,7 @@ REPEATING = "LBFGS"  # It calls its closure many times in one step.
 STEPS = frozenset(
     "step first_step second_step third_step ascent_step descent_step update_lr_and_step".split()
 )
+_BEFORE, _AFTER = "register_step_pre_hook", "register_step_post_hook"
 SCHEDULER = "Scheduler"
 PARAMETERS = "param_groups"
 ENABLED = "_enabled"  # Of a scaler.
@@ -103,8 +104,16 @@ def is_given_parameters(call: Call) -> bool:
 
 
 def update(m: Machine, optimizer: Value, site: Syntax) -> None:
+    _call_hooks(m, optimizer, _BEFORE, site)
     writes.update(m, site, leaves_of(optimizer), optimizer)
     m.marks.append(site)
+    _call_hooks(m, optimizer, _AFTER, site)
+
+
+def _call_hooks(m: Machine, optimizer: Value, kind: str, site: Syntax) -> None:
+    hooks = optimizer.hidden.get(kind) if isinstance(optimizer, Object) else None
+    for hook in hooks.items if isinstance(hooks, Seq) else ():
+        m.call(hook, Call(site, [optimizer, m.unknown(), m.unknown()]))
 
 
 def zero(m: Machine, optimizer: Value, site: Syntax, to_none: bool = True) -> None:
@@ -184,6 +193,9 @@ def method(m: Machine, optimizer: Object, name: str, call: Call) -> Value:
         return step(m, optimizer, call)
     elif name == "zero_grad":
         zero(m, optimizer, call.site, gradients.sets_to_none(call))
+    elif name in (_BEFORE, _AFTER):
+        hooks = optimizer.hidden.setdefault(name, Seq("list", []))
+        m.call_method(hooks, "append", call.given(call.values[:1], {}))
     elif name == "add_param_group":
         _add_groups(m, optimizer, call.get(0, "param_group") or NONE, call.site)
     return m.unknown()

@@ -72,7 +72,9 @@ def mutate(m: Machine, name: str, target: Tensor, value: Value, site: Syntax) ->
 
 def overwrite(m: Machine, target: Unknown, value: Value, site: Syntax) -> None:
     """The same for what may be no tensor. That matters once an operation has taken it for one."""
-    if target.storage and not target.is_plain:
+    if target.is_plain and isinstance(site, ast.Subscript):
+        cuts.through(m, m.unknown(), Call(site, [value]))  # `array[i] = tensor`
+    elif target.storage and not target.is_plain:
         writes.record(m, target, site, _kind(site))
         if isinstance(site, ast.AugAssign) and isinstance(value, Tensor):
             value.storage, value.may_copy = target.storage, target.may_copy

@@ -7,7 +7,17 @@ from collections.abc import Callable
 from autofix_backward.facts.containers import Object, Seq, holds_graph
 from autofix_backward.facts.events import WriteKind
 from autofix_backward.facts.graph import LAYER, NUMBER, Tensor, Unknown, plain
-from autofix_backward.facts.values import NONE, TRUE, Call, Count, Stream, Value, boolean, text_of
+from autofix_backward.facts.values import (
+    NONE,
+    TRUE,
+    Call,
+    Count,
+    Stream,
+    Value,
+    boolean,
+    is_none,
+    text_of,
+)
 from autofix_backward.interpreter import access, arithmetic, loops
 from autofix_backward.interpreter.machine import Machine, Model
 from autofix_backward.libraries.native import first_argument, start_worker
@@ -52,7 +62,9 @@ def _loader(m: Machine, call: Call) -> Value:
     if holds_graph(dataset) and not isinstance(dataset, Unknown):
         return dataset
     loader = Unknown()
-    loader.parts[SHUFFLES] = call.get(2, "shuffle") or NONE
+    sampler = call.get(3, "sampler", "batch_sampler")
+    # A sampler is an open flag: most draw at random.
+    loader.parts[SHUFFLES] = (call.get(2, "shuffle") or NONE) if is_none(sampler) else plain()
     return loader
 
 

@@ -5,15 +5,20 @@ from __future__ import annotations
 import ast
 from collections.abc import Collection, Iterable
 
-from autofix_backward.facts.graph import FOREIGN, Tensor
+from autofix_backward.facts.graph import FOREIGN, Computation, Tensor, Unknown
 from autofix_backward.queries import gaps
 from autofix_backward.queries.cut.losses import is_explicit
 from autofix_backward.queries.cut.trail import FLAT
+from autofix_backward.queries.lookup import assigned
 from autofix_backward.queries.places import Location, locate
 from autofix_backward.queries.run import Run
 from autofix_backward.syntax.calls import callee
 from autofix_backward.syntax.flow import header
 from autofix_backward.syntax.names import names_in
+
+_MAKE_ARRAYS = frozenset(
+    "array asarray arange concatenate empty full linspace load loadtxt ones stack zeros".split()
+)
 
 
 def followers(run: Run, tensors: Iterable[Tensor], since: int = 0) -> set[Tensor]:
@@ -26,13 +31,26 @@ def followers(run: Run, tensors: Iterable[Tensor], since: int = 0) -> set[Tensor
     return values
 
 
+def is_export(run: Run, step: Computation) -> bool:
+    """NumPy gets its operands; also by `prediction * std`, where that is an array."""
+    return step.operation in ("numpy", FOREIGN) or any(_is_array(run, x) for x in step.operands)
+
+
+def _is_array(run: Run, value: Tensor) -> bool:
+    if not (isinstance(value, Unknown) and value.is_plain):
+        return False
+    store = run.lookup.first_store(value)
+    made = assigned(store) if store else None
+    return callee(made) in _MAKE_ARRAYS or any(x.operation == "numpy" for x in value.computed)
+
+
 def exports(run: Run, values: Collection[Tensor], since: int = 0) -> list[Location]:
     """The calls that hand one of them to NumPy."""
     found = [
         (step.execution, step.site)
         for step in run.trace.computations
-        if step.operation in ("numpy", FOREIGN) and step.grad_enabled
-        if any(each in values for each in step.operands)
+        if step.grad_enabled
+        if any(each in values for each in step.operands) and is_export(run, step)
     ]
     found += [
         (at, call) for at, call, x in run.trace.calls if callee(call) == "numpy" and x in values

@@ -9,10 +9,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from autofix_backward.facts.containers import tensors_in
 from autofix_backward.facts.events import Write
 from autofix_backward.facts.gaps import Gap
-from autofix_backward.facts.graph import FOREIGN, Backward, Computation, Node, Tensor, Unknown
+from autofix_backward.facts.graph import Backward, Computation, Node, Tensor, Unknown
 from autofix_backward.queries import gaps
 from autofix_backward.queries.cut import modes
-from autofix_backward.queries.cut.exports import deep_copies
+from autofix_backward.queries.cut.exports import deep_copies, is_export
 from autofix_backward.queries.cut.losses import Severed, is_explicit
 from autofix_backward.queries.cut.modes import Region
 from autofix_backward.queries.cut.trail import EXPORTING, FLAT, TO_NUMBER, WRAPPING, maker
@@ -101,7 +101,7 @@ class Revival:
         values = {each.result for each in self._revived}
         dark = [x for x in run.trace.computations if x.lost and not x.grad_enabled]
         for step in (*(x for each in self._revived for x in self._users[each]), *dark):
-            if step.operation in ("numpy", FOREIGN) and step.site not in self._edited:
+            if is_export(run, step) and step.site not in self._edited:
                 if step.grad_enabled or self._is_freed(step):
                     yield step
         for node in run.trace.nodes:

@@ -11,6 +11,7 @@ from autofix_backward.facts.executions import Execution, Syntax
 from autofix_backward.facts.graph import Tensor, Unknown
 from autofix_backward.facts.scopes import Function, Scope
 from autofix_backward.facts.values import Stream, Value, Zip
+from autofix_backward.libraries.torch.modules import WALKS
 from autofix_backward.queries.effects.actions import Action, Actions, seen_in
 from autofix_backward.queries.effects.purity import CallEffect
 from autofix_backward.queries.history import Slot
@@ -20,7 +21,7 @@ from autofix_backward.syntax import names
 from autofix_backward.syntax.calls import callee
 from autofix_backward.syntax.flow import header, reachable
 
-_ITERATORS = frozenset("iter zip map filter enumerate reversed cycle chain islice".split())
+_ITERATORS = WALKS.union("iter zip map filter enumerate reversed cycle chain islice".split())
 IsOurs = Callable[[int | None], bool]  # Whether that time lies in the statements to be repeated.
 
 

@@ -48,6 +48,8 @@ class Readings:
             ends = (y for x in later for y in self._ends(locate(x.execution, x.expression), []))
             return {Reading.UNKNOWN for _ in ends}
         found = {self._reading(*end) for x in self._reads() for end in self._ends(x, [])}
+        if any(map(_is_read_by_name, self._hops)):
+            found.add(Reading.UNKNOWN)
         if Reading.STEP in found and self._is_term_shown():
             return found - {Reading.STEP} | {Reading.TOTAL}
         return found
@@ -137,7 +139,7 @@ class Readings:
         if not is_in_step or self._waits_for_the_end(read):
             return Reading.LAST
         is_scaled = all(not names_in(each.syntax) - {"math", "np"} for each in scales)
-        return Reading.STEP if is_scaled else Reading.UNKNOWN
+        return Reading.STEP if is_scaled and not _overwrites_a_record(read) else Reading.UNKNOWN
 
     def _origins(self, place: Location) -> Iterator[Location]:
         """What is assigned or passed to its variables."""
@@ -217,6 +219,22 @@ class Readings:
         loads = (x for term in terms for x in self._evidence.history.loads(term))
         reads = (locate(x.execution, x.expression) for x in loads if x.execution is not execution)
         return len(sites) == 1 and any(True for each in reads for _ in self._ends(each, []))
+
+
+def _is_read_by_name(hop: Hop) -> bool:
+    """`"{total}".format(**locals())`, `self.__dict__`"""
+    code = hop.location.source.code
+    if isinstance(hop.load.expression, ast.Attribute):
+        return "self.__dict__" in code or "vars(self)" in code
+    return any(f"{each}()" in code for each in ("locals", "globals", "vars"))
+
+
+def _overwrites_a_record(read: Location) -> bool:
+    """What `stats["sum"] = total.item()` leaves is the last value, which is not followed."""
+    match nesting_of(read.source.tree).statement(read.syntax):
+        case ast.Assign([ast.Attribute() | ast.Subscript(slice=ast.Constant())]):
+            return True
+    return False
 
 
 def _reads_after(statement: Location, name: str) -> list[Location]:

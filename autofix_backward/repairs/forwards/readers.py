@@ -23,6 +23,9 @@ def obligations(slice_: Slice) -> list[Obligation]:
         *(f"the new {name} need not follow {line(x.lineno)}" for x in _other_definitions(slice_)),
         *(f"{x.quoted} may keep the first value of {name}" for x in _stale_copies(slice_)),
     ]
+    for each in slice_.statements:
+        if len(getattr(each, "targets", ())) > 1:  # `loss = first_loss = ...`
+            claims.append(f"each name on {line(each.lineno)} is meant to get the new value")
     for reader in _readers_after_training(slice_):
         claims.append(f"{line(reader.lineno)} may read the last step's {name}")
     for read in _reads_of_overwritten(slice_):

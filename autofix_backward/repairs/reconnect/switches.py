@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Iterator, Sequence
 from itertools import dropwhile, islice
 
-from autofix_backward.facts.events import ModeSwitch
-from autofix_backward.facts.executions import FOREVER, Execution
-from autofix_backward.facts.graph import FOREIGN, Computation
+from autofix_backward.facts.events import ModeSwitch, Write
+from autofix_backward.facts.executions import FOREVER
+from autofix_backward.facts.graph import Computation
 from autofix_backward.queries.cut import modes
+from autofix_backward.queries.cut.exports import is_export
 from autofix_backward.queries.cut.losses import Severed, is_explicit
 from autofix_backward.queries.cut.trail import FLAT, maker
 from autofix_backward.queries.places import (
@@ -51,7 +51,7 @@ def repairs(found: Severed, switch: ModeSwitch, paths: Sequence[Run]) -> Iterato
             f"gradients are on again once `{name}` returns",
             [deleting(execution), enclosing],
             [
-                _unneeded(found, max(ends)),
+                _unneeded(found, list(_returns(found.run, switch))),
                 Obligation(
                     _has_one_caller(paths, switch),
                     f"no other caller of `{name}` needs gradients to stay off",
@@ -64,7 +64,7 @@ def repairs(found: Severed, switch: ModeSwitch, paths: Sequence[Run]) -> Iterato
                 "turn gradients on again before the training",
                 "the forward builds its graph",
                 [point.inserting(f"{torch}.set_grad_enabled(True)")],
-                [_unneeded(found, point.time)],
+                [_unneeded(found, [point.time])],
             )
 
 
@@ -78,20 +78,29 @@ def _has_one_caller(paths: Sequence[Run], switch: ModeSwitch) -> bool:
     return len(calls) == 1
 
 
-def _unneeded(found: Severed, since: int) -> Obligation:
-    """Until the next switch, nothing but the training relies on gradients being off."""
+def _returns(run: Run, switch: ModeSwitch) -> Iterator[int]:
+    """Each time that the function with the switch returns."""
+    for each in (x.execution for x in run.trace.mode_switches if x.site is switch.site):
+        later = run.history.started(each.start, each.parent.end if each.parent else FOREVER)
+        yield max(x.end for x in later if x.is_beside(each) and x.is_statement)
+
+
+def _unneeded(found: Severed, times: Sequence[int]) -> Obligation:
+    """From each time until the next switch, only the training meets gradients that are off."""
     run = found.run
-    until = next((x.time for x in run.trace.mode_switches if x.time > since), FOREVER)
-    lost = [x for x in run.trace.computations if since < x.time < until and not x.grad_enabled]
-    relying: list[tuple[Execution, ast.expr | ast.stmt]] = [
-        (x.execution, x.site)
-        for x in lost
-        if x.operation in ("numpy", FOREIGN) and not _follows_a_cut(x)
+    switches = [each.time for each in run.trace.mode_switches]
+    spans = [(time, next((x for x in switches if x > time), FOREVER)) for time in times]
+    dark = (x for x in run.trace.computations if not x.grad_enabled and is_export(run, x))
+    relying: list[Computation | Write] = [
+        *(each for each in dark if not _follows_a_cut(each)),
+        *(each for each in run.trace.writes if each.leaf),
     ]
-    relying += [
-        (x.execution, x.site) for x in run.trace.writes if x.leaf and since < x.time < until
+    users = [
+        locate(each.execution, each.site)
+        for each in relying
+        if any(since < each.time < until for since, until in spans)
+        and not modes.regions(each.execution)
     ]
-    users = [locate(*each) for each in relying if not modes.regions(each[0])]
     if not (_had_graphs(found) or is_one_cut(found)):
         return unproved("no part of the loss is a target that is meant to have no graph")
     return none_of(users, "does not need gradients to be off")

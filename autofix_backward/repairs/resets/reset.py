@@ -111,9 +111,9 @@ def by_first_value(
     """The author's statement once more; or else only the value that it gave the carrier."""
     stores = []
     for hop in hops:
-        value, store = hop.load.value, first_store(evidence.history, hop)
-        if isinstance(value, Dict) and not all(map(holds_graph, value.items.values())):
-            return  # It holds more than the state.
+        store = first_store(evidence.history, hop)
+        if is_more_than_a_state(evidence, point, hop):
+            return
         if store is None or store.target is None or makes_weights(evidence, store):
             return
         stores.append(store)
@@ -122,6 +122,23 @@ def by_first_value(
     for choice in (0, -1) if options and all(options) else ():
         plans, owed = zip(*(each[choice] for each in options), strict=True)
         yield list(plans), list(owed)
+
+
+def is_more_than_a_state(evidence: ReuseEvidence, point: InsertionPoint, hop: Hop) -> bool:
+    """A container that cannot be made anew: it has other entries, later ones or another holder."""
+    value, history = hop.load.value, evidence.history
+    if isinstance(value, Dict) and not all(map(holds_graph, value.items.values())):
+        return True
+    start = first_store(history, hop)
+    if not (start and isinstance(value, Container) and start.value is value):
+        return False
+    if any(x.holder is value and not x.had_graph for x in evidence.trace.stores):
+        return True
+    held = history.held(point.execution.frame.scope, point.time).values()
+    defaults = [y for x in held for y in (getattr(x, "defaults", None) or {}).values()]
+    others = [x for x in held if isinstance(x, Object) and x is not hop.load.holder]
+    attributes = [y for x in others for y in history.held(x, point.time).values()]
+    return value in defaults or value in attributes
 
 
 def _again(

@@ -72,14 +72,15 @@ def purpose(evidence: ReuseEvidence, node: Node, hop: Hop) -> SumPurpose:
     return SumPurpose(False, bool(evidence.own_passes(node.execution)))  # The final loss.
 
 
-def restarts(evidence: ReuseEvidence, node: Node, hop: Hop) -> Iterator[Repair]:
-    history, total = evidence.history, hop.location.quoted
+def restarts(evidence: ReuseEvidence, node: Node, entry: Hop) -> Iterator[Repair]:
+    history, total = evidence.history, entry.location.quoted
     additions = (each for each in evidence.path if each.site is node.site)
     terms = [each.execution for each in additions if each.time > evidence.earlier.time]
     beside = counters.beside(evidence, terms)
     unrelated = Obligation(not beside.lists, f"no list is meant to start afresh with {total}")
     for point in carried.restart_points(evidence, node.execution, node.time):
-        hop = next(iter(carriers_at(evidence, point.time)), hop)
+        whole = next(iter(carriers_at(evidence, point.time)), entry)
+        hop = entry if reset.is_more_than_a_state(evidence, point, whole) else whole
         ways = list(reset.by_first_value(evidence, point, [hop]))
         start = first_store(history, hop)
         name = history.name(point.execution.frame, point.time, *hop.slot)

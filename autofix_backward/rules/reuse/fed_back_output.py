@@ -72,8 +72,10 @@ def _for_a_memory(evidence: ReuseEvidence, hops: Sequence[Hop]) -> Iterator[Repa
 
 
 def _trains_only_by_replay(evidence: ReuseEvidence) -> bool:
-    """What is compared with a fresh result, as a queue's keys are, is no input of a model."""
-    return evidence.feeds_a_model and stored_inputs.is_the_only_way(evidence)
+    """A queue's keys are no input of a model, and each step's loss has its newest ones."""
+    holders = (hop.store.holder for hop in handover.collected(evidence) if hop.store)
+    is_replayed = evidence.feeds_a_model or any(getattr(x, "sampled", False) for x in holders)
+    return is_replayed and stored_inputs.is_the_only_way(evidence)
 
 
 def _passed_back(evidence: ReuseEvidence) -> Description:

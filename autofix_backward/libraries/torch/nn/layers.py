@@ -116,8 +116,10 @@ def _weights(module: Object, row: Row) -> list[tuple[str, Tensor]]:
     found = []
     for name in row.weights:
         weight = module.attributes.get(name)
-        if module.hidden:
-            weight = reparametrised.original(module, name) or weight
+        if module.hidden and (original := reparametrised.original(module, name)):
+            if isinstance(weight, Tensor) and weight.node:
+                found.append((f"computed {name}", weight))  # The program can read it too.
+            weight = original
         if weight is None and "." in name:
             holder, _, last = name.partition(".")
             weight = _part(module, holder).attributes.get(last)
