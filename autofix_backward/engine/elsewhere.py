@@ -19,12 +19,11 @@ from autofix_backward.repairs.edits import Changes
 from autofix_backward.repairs.repair import Obligation, Plans
 from autofix_backward.rules.diagnosis import Diagnosis
 from autofix_backward.syntax.scanning import Definition, definitions, text_between
-from autofix_codemods.plans import Cut, CutVariable, Keyword
+from autofix_codemods.plans import Cut, CutVariable, Keyword, Plan
 
 _MOST_CANDIDATES = 60
 # Statements of other programs, for a fix that is unsafe whatever they show. A safe one faces all.
 _MOST_REPLAYED_IN_VAIN = 10_000
-_KEEP_VALUES = (Cut, CutVariable, Keyword)  # They can change a gradient or a type, and no more.
 
 
 def outcome(
@@ -124,10 +123,17 @@ def _for_program(
     owed += _derivatives_stay_constants(program.runs, runs, user) if others else []
     pairs = zip(program.runs, runs, strict=True)
     if plans and any(_differ(old, new, changes) for old, new in pairs):
-        keeps_values = all(isinstance(plan, _KEEP_VALUES) for _, plan in plans)
+        keeps_values = all(_keeps_values(plan) for _, plan in plans)
         owed += cut_types.obligations(program.runs, plans)
         owed.append(Obligation(keeps_values, f"this also suits {user}"))
     return Outcome(owed, left)
+
+
+def _keeps_values(plan: Plan) -> bool:
+    """It can change a gradient or a type, and no more."""
+    return (
+        plan.name != "inplace" if isinstance(plan, Keyword) else isinstance(plan, Cut | CutVariable)
+    )
 
 
 def _derivatives_stay_constants(

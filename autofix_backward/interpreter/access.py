@@ -168,6 +168,8 @@ def part(m: Machine, owner: Unknown, key: Hashable, site: ast.expr | None) -> Va
         value = owner.parts[key] = share(owner)
         value.name = key if isinstance(key, str) else owner.name
         value.term = m.choices.term(identity(owner), key)
+        if site and owner in m.trace.missing:
+            m.other_error(site)
     if site is not None:
         m.loaded(owner, key, value, site)
     return value

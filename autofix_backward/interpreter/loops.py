@@ -290,6 +290,8 @@ def _supplier(m: Machine, loop: Loop, source: Value, site: Syntax) -> Callable[[
         return lambda _: m.call_method(source, "__next__", Call(site, []))
     if _has(source, "__getitem__"):
         return lambda index: m.call_method(source, "__getitem__", Call(site, [Count(index, loop)]))
+    if source in m.trace.missing:
+        m.other_error(site)
     if isinstance(source, Tensor):
         loop.stop = loop.stop or m.library.function(m, "len", Call(site, [source]))
     elif isinstance(source, Const) and source.value is None:

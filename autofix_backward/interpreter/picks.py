@@ -112,4 +112,6 @@ def any_entry(m: Machine, owner: Dict, index: Value, site: ast.expr) -> Value:
         text = f"{m.quoted(site)} is " + (f"the entry {first!r}" if first else "the first entry")
         m.picks.setdefault(value, m.assume(Kind.TYPE, site, text))
         m.gap(site, entries)
+        if first and slot == default:  # A later test of the option must agree.
+            m.choices.truth(Condition("==", (index, Const(first))), True)
     return value

@@ -4,6 +4,7 @@ import textwrap
 
 import pytest
 
+from tests.harness import checked
 from tests.rules.cut.test_cut_loss import NO_GRAPH, STEP
 from tests.settings import DATA, GAN, MODEL
 
@@ -252,4 +253,146 @@ def test_a_period_ends_before_the_last_batch():
         """,
         meant={"opt.step()": "opt.step(); loss = 0"},
         safe=True,
+    )
+
+
+def test_a_new_leaf_does_not_hide_a_loss_without_weights():
+    fix = best_fix(
+        MODEL,
+        """
+        memory = []
+        for x, y in batches:
+            memory.append((model(x), y))
+            for out, target in memory[-2:]:
+                opt.zero_grad()
+                mse_loss(out, target).backward()
+                opt.step()
+        """,
+    )
+    assert not fix.safe
+
+
+def test_a_slice_of_the_parameters_has_torchs_order():
+    DATA.repairs(
+        f"""
+          body = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 3))
+          model = nn.Sequential(body, nn.Linear(3, 3))
+          for p in model.parameters():
+              p.requires_grad = False  # AB305
+          opt = torch.optim.SGD(list(model.parameters())[-2:], lr=0.1)
+        + model[1].requires_grad_(True)
+          for x, y in batches:
+              loss = mse_loss(model(x), y){STEP}""",
+        safe=True,
+        meant={"opt = ": "model[1].requires_grad_()\nopt = "},
+        raises=NO_GRAPH,
+    )
+
+
+@pytest.mark.parametrize(
+    ("made", "used"),
+    [("def act():\n    return nn.ReLU(inplace=True)", "act()"), ("act = nn.ReLU(True)", "act")],
+)
+def test_a_layer_stays_in_place_for_another_scripts_skip_connection(made, used):
+    start = f"{DATA.set_up}from layers import act\nfirst = nn.Linear(3, 3)\n"
+    start += f"opt = torch.optim.SGD(first.parameters())\nrelu = {used}\nfor x, y in batches:\n"
+    files = {
+        "layers.py": f"from torch import nn\n{made}\n",
+        "train.py": f"{start}    loss = mse_loss(relu(first(x).tanh()), y){UPDATE}",
+        "other.py": f"{start}    h = first(x)\n    loss = mse_loss(relu(h) + h, y){UPDATE}",
+    }
+    with checked(files) as repairs:
+        (finding,) = repairs.findings
+    assert {x.path.name for fix in finding.fixes if fix.safe for x in fix.edits} == {"train.py"}
+
+
+def test_peers_that_teach_each_other_are_not_safely_summed():
+    fix = best_fix(
+        DATA,
+        """
+        nets = nn.Linear(3, 3), nn.Linear(3, 3)
+        first, second = (torch.optim.SGD(net.parameters(), lr=0.1) for net in nets)
+        for x, y in batches:
+            first.zero_grad()
+            second.zero_grad()
+            a, b = nets[0](x), nets[1](x)
+            loss_a = mse_loss(a, y) - (b.softmax(1) * a.log_softmax(1)).mean()
+            loss_b = mse_loss(b, y) - (a.softmax(1) * b.log_softmax(1)).mean()
+            loss_a.backward()
+            loss_b.backward()
+            first.step()
+            second.step()
+        """,
+    )
+    assert not fix.safe
+
+
+def test_a_shared_trainer_gets_no_cut_that_only_one_model_has():
+    fix = best_fix(
+        DATA,
+        """
+        class Cell(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.fc, self.v = nn.Linear(3, 3), torch.zeros(6, 3)
+            def forward(self, x):
+                self.v = 0.8 * self.v + self.fc(x)
+                return self.v.tanh()
+        class Net(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.layers = nn.Sequential(Cell(), Cell())
+            def forward(self, x):
+                return sum(self.layers(x) for _ in range(3))
+        def fit(model):
+            opt = torch.optim.SGD(model.parameters(), lr=0.1)
+            for x, y in batches:
+                opt.zero_grad()
+                mse_loss(model(x), y).backward()
+                opt.step()
+        fit(Net())
+        fit(nn.Linear(3, 3))
+        """,
+    )
+    assert "self.layers" in fix.title
+
+
+def test_a_scale_that_starts_as_a_tensor_is_a_multiplier_too():
+    step = "loss = mse_loss(model(x), y)\n    scale = 0.9 * scale + 0.1 * loss"
+    step += "\n    loss = loss / scale"
+    fix = best_fix(MODEL, f"scale = torch.ones(1)\nfor x, y in batches:\n    {step}{UPDATE}")
+    assert fix.title == "detach what `scale` is updated with"
+
+
+def test_an_average_beside_a_recurrent_state_does_not_excuse_shuffling():
+    loop = "for x, y in DataLoader(TensorDataset(X, Y), 4, shuffle=True):\n    out, h = rnn(x, h)"
+    step = "\n    mean = 0.5 * mean + out\n    loss = mse_loss(mean, y)"
+    findings = STREAM.findings(f"h, mean = None, 0\n{loop}{step}{UPDATE}")
+    assert findings
+    assert not any(x.safe and "detach `h`" in x.title for each in findings for x in each.fixes)
+
+
+def test_a_test_of_an_option_agrees_with_the_entry_that_it_picked():
+    DATA.accepts(
+        """
+        import argparse
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--model", default="rnn")
+        args = parser.parse_args([])
+        class Cell(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.cell, self.h = nn.GRUCell(3, 3), None
+            def forward(self, x):
+                self.h = self.cell(x, self.h)
+                return self.h
+        model = {"rnn": Cell, "linear": lambda: nn.Linear(3, 3)}[args.model]()
+        opt = torch.optim.SGD(model.parameters(), lr=0.1)
+        for x, y in batches:
+            opt.zero_grad()
+            mse_loss(model(x), y).backward()
+            opt.step()
+            if args.model == "rnn":
+                model.h = model.h.detach()
+        """
     )

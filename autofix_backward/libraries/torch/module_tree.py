@@ -23,12 +23,18 @@ def members(module: Object) -> Iterable[tuple[str, Value]]:
 
 
 def submodules(module: Object, prefix: str = "") -> list[tuple[str, Object]]:
-    found, seen = [(prefix, module)], {module}
-    for path, parent in found:
-        for name, child in members(parent):
-            if type(child) is Object and is_module(child) and child not in seen:
-                seen.add(child)
-                found.append((f"{path}.{name}" if path else name, child))
+    """Depth first, as torch lists them: a slice of `parameters()` depends on that."""
+    found, pending, seen = [], [(prefix, module)], set()
+    while pending:
+        path, parent = pending.pop()
+        if parent not in seen:
+            seen.add(parent)
+            found.append((path, parent))
+            pending += [
+                (f"{path}.{name}" if path else name, child)
+                for name, child in members(parent)
+                if type(child) is Object and is_module(child)
+            ][::-1]
     return found
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from itertools import combinations
 
 from autofix_backward.facts.graph import Backward, Leaf
 from autofix_backward.facts.values import Value
@@ -41,6 +42,10 @@ def _beyond_their_optimizers(evidence: ReuseEvidence, group: list[Backward]) -> 
     taken = {x for each in reached.values() if len(each) == 1 for x in each}
     if len(set().union(*reached.values())) != len(group):
         return []
+    makers = (evidence.lifetimes.leaves(evidence.lifetimes.behind([x])) for x in evidence.nodes)
+    sides = [own for leaves in makers if (own := _optimizers(evidence, leaves))]
+    if not taken and any(first.isdisjoint(second) for first, second in combinations(sides, 2)):
+        return group  # Peers, each of which may be the other's teacher.
     return [backward for backward, own in reached.items() if own & taken and own - taken]
 
 

@@ -39,7 +39,8 @@ def is_a_multiplier(evidence: ReuseEvidence, update: Node) -> bool:
     stored = (each.value for each in evidence.trace.stores if each.node is update)
     lifetimes, roots = evidence.lifetimes, (root for _, root in evidence.backward.roots)
     beside = reachable(roots, lambda x: () if x is update else (y for _, y in x.parents))
-    is_number = any(isinstance(each, Tensor) and each.scalar for each in stored)
+    shares = [x for x, parent in update.parents if parent.oldest > evidence.earlier.time]
+    is_number = any(isinstance(each, Tensor) and each.scalar for each in (*stored, *shares))
     return is_number and lifetimes.leaves(lifetimes.behind([update])) <= lifetimes.leaves(beside)
 
 
@@ -86,6 +87,10 @@ def only_collects(evidence: ReuseEvidence, hop: Hop) -> bool:
 def is_recurrent(evidence: ReuseEvidence) -> bool:
     """Whether each old value leads to its successor through weights, or through a time loop."""
     return all(_recurs(evidence, use) for use in evidence.later_uses)
+
+
+def has_a_recurrent_part(evidence: ReuseEvidence) -> bool:
+    return any(_recurs(evidence, use) for use in evidence.later_uses)
 
 
 def _recurs(evidence: ReuseEvidence, use: Use) -> bool:

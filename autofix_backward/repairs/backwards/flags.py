@@ -31,15 +31,14 @@ def without_retain(backward: Backward) -> Plans:
     return [with_keyword(backward_location(backward), FLAG, None)]
 
 
-def with_create_graph(evidence: ReuseEvidence) -> Plans:
+def with_create_graph(run: Run, derivative: Backward) -> Plans:
     """An explicit `retain_graph=False` would still free the graph."""
-    earlier, call = evidence.earlier, backward_location(evidence.earlier)
-    plans = set_flag(evidence.run, earlier, CREATE, "True")
-    if plans and keyword(earlier.site, FLAG):
-        plans.append(with_keyword(call, FLAG, None))
-    elif plans and (flag := _flag_of(evidence.run, earlier, FLAG)):
+    plans = set_flag(run, derivative, CREATE, "True")
+    if plans and keyword(derivative.site, FLAG):
+        plans.append(with_keyword(backward_location(derivative), FLAG, None))
+    elif plans and (flag := _flag_of(run, derivative, FLAG)):
         if getattr(flag, "value", True) is not None:
-            plans.append(replacing(locate(earlier.execution, flag), "True"))
+            plans.append(replacing(locate(derivative.execution, flag), "True"))
     return plans
 
 

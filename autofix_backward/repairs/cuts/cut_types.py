@@ -9,6 +9,7 @@ from functools import cached_property, lru_cache
 from itertools import chain
 
 from autofix_backward.facts.containers import Container, Dict, Seq, tensors_in
+from autofix_backward.facts.events import GradientRead
 from autofix_backward.facts.graph import LAYER, Distribution, Tensor, Unknown
 from autofix_backward.facts.values import Const, Count, Value, is_none
 from autofix_backward.project.source import Source
@@ -47,6 +48,14 @@ _DEFINITIONS = ast.FunctionDef | ast.ClassDef | ast.arguments
 
 def obligations(paths: Sequence[Run], plans: Plans) -> list[Obligation]:
     return types_of(paths).obligations(plans)
+
+
+def wanted_leaves(paths: Sequence[Run], plans: Plans) -> Iterator[Obligation]:
+    """A new leaf whose gradient nothing wants only hides that the loss has lost its weights."""
+    if any(cut.method == "leaf" for _, plan in _cuts_in(plans) for _, cut in _cuts(plan.shape)):
+        events = (event for run in paths for event in run.trace.events)
+        is_wanted = any(isinstance(x, GradientRead) or getattr(x, "inputs", None) for x in events)
+        yield Obligation(is_wanted, "a loss that reaches no weight is meant to train nothing")
 
 
 def types_of(paths: Sequence[Run]) -> Types:

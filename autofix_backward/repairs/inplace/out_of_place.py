@@ -204,4 +204,8 @@ def _for_layer(title: str, plans: Plans, paths: Sequence[Run], write: Write) -> 
     ]
     claim = f"the result of {built.quoted} is always used"
     repair = _repair(title, plans, paths, is_edited, None).owing(Obligation(not for_effect, claim))
-    return repair._replace(remakes_leaves=True)  # Weights are known by the line that builds them.
+    made = write.layer.execution if write.layer else write.execution
+    if made.frame.function is None and made.frame.depth:  # At the top level of an imported module.
+        repair = repair.owing(unproved(f"no other model relies on what {built.quoted} writes"))
+    # Weights are known by the line that builds them. Another caller may give the layer any tensor.
+    return repair._replace(remakes_leaves=True, suits_any_caller=False)

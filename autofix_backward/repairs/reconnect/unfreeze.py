@@ -115,6 +115,9 @@ def _names(run: Run, point: InsertionPoint, wanted: set[Leaf]) -> list[str]:
     }
     for holder, prefix in [(frame.scope, ""), *((x, f"{name}.") for x, name in names.items())]:
         for key, value in run.history.held(holder, time).items():
+            store = run.history.last_store(holder, key, time)
+            if store and store.execution.is_pass:
+                continue  # What a finished loop has left in its variable.
             if isinstance(value, Tensor) and (value.leaf or getattr(value, "weights", None)):
                 names.setdefault(value, f"{prefix}{key}")
     found, left = [], set(wanted)

@@ -17,7 +17,7 @@ from autofix_backward.queries.reuse import ReuseEvidence
 from autofix_backward.queries.values.expressions import stored_expression
 from autofix_backward.repairs import holders, insertion, placement
 from autofix_backward.repairs.cuts import assignments, detach
-from autofix_backward.repairs.cuts.cut_types import types_of
+from autofix_backward.repairs.cuts.cut_types import types_of, wanted_leaves
 from autofix_backward.repairs.insertion import InsertionPoint
 from autofix_backward.repairs.repair import Draft, Ignores, Obligation, Plans, Repair, deleting
 from autofix_backward.repairs.resets import intent, reset
@@ -60,6 +60,7 @@ def detaches(evidence: ReuseEvidence) -> Iterator[Repair]:
             assignments.in_one_loop(types_of(evidence.paths).fitted(plans)),
             [
                 *owed,
+                *wanted_leaves(evidence.paths, plans),
                 placement.waits_for_the_backward(evidence, point),
                 intent.spans_updates(evidence),
             ],

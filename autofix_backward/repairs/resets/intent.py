@@ -33,11 +33,19 @@ def goes_on(evidence: ReuseEvidence) -> list[Obligation]:
     repeated = (each for each in starts if carriers.starts_a_sequence(evidence, each))
     is_learned = any(carriers.is_learned(evidence, each) for each in repeated)
     is_total = any(running.only_collects(evidence, hop) for hop in hops)
-    is_open = running.is_recurrent(evidence) and (
-        batches.may_be_shuffled(evidence, starts)
+    is_open = running.has_a_recurrent_part(evidence) and (
+        batches.is_shuffled(evidence)
+        or batches.may_be_shuffled(evidence, starts)
         or (carriers.has_unused_start(evidence) and not carriers.is_cut(evidence))
     )
+    stores = (each for hop in hops for each in evidence.history.stores(*hop.slot))
+    updates = (x.node for x in stores if evidence.earlier.time < x.time < evidence.backward.time)
+    scales = any(
+        running.weights_the_loss(evidence, each) and running.is_a_multiplier(evidence, each)
+        for each in filter(None, updates)
+    )
     return [
+        Obligation(not scales, f"the loss is meant to train through {evidence.name}, its scale"),
         Obligation(not (is_learned or is_open), "each batch continues the one before"),
         keeps_its_value(evidence.name, not is_total),
         Obligation(

@@ -136,7 +136,7 @@ def _flags(evidence: ReuseEvidence, purpose: Purpose, is_plain: bool) -> list[li
     trains = Repair(
         "pass `create_graph=True`",
         "the loss trains the weights through the derivative",
-        flags.with_create_graph(evidence),
+        flags.with_create_graph(evidence.run, evidence.earlier),
         [
             Obligation(is_term and is_plain, "the loss is meant to train through the derivative"),
             flags.results_accept_a_graph(evidence),

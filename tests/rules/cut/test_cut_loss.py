@@ -343,3 +343,18 @@ for x, y in batches:
 """
     )
     assert [fix.safe for fix in finding.fixes] == [False]
+
+
+@pytest.mark.parametrize("flag", ["", ", retain_graph=True"])
+def test_a_loss_of_a_derivative_alone(flag):
+    MODEL.repairs(
+        f"""
+          for x, y in batches:
+              x.requires_grad_()
+        -     (force,) = torch.autograd.grad(model(x).sum(), x{flag})  # AB301
+        +     (force,) = torch.autograd.grad(model(x).sum(), x, create_graph=True)
+              loss = mse_loss(force, y){STEP}""",
+        safe=False,
+        meant={f"x{flag})\n    loss": "[x], create_graph=True)\n    loss"},
+        raises=NO_GRAPH,
+    )
