@@ -15,6 +15,7 @@ from typing import NamedTuple
 from autofix_backward.engine.entries import imported_names
 from autofix_backward.engine.memo import Memo
 from autofix_backward.project.discovery import Files, is_code
+from autofix_backward.project.imports import is_installed
 from autofix_backward.project.layout import (
     is_environment,
     is_marked,
@@ -128,7 +129,7 @@ class ProjectFiles:
         """The files that may import it themselves, excluded and ignored ones too."""
         if path not in self._importers:
             imports, loaders = self._users_of(module_name(path))
-            found = {*imports.get(path, ()), *loaders}
+            found = {*imports.get(path, ()), *(x for x in loaders if self._may_load(x, path))}
             found.update(x for module in _dotted_names(path) for x in imports.get(module, ()))
             self._importers[path] = sorted(found - {path})
         return self._importers[path]
@@ -149,7 +150,15 @@ class ProjectFiles:
     def may_name(self, importer: Path, module: str, level: int, path: Path) -> bool:
         """Whether that import is of this file. One that leads nowhere may be, by `sys.path`."""
         found = self._project.resolve(importer, module, level)
-        return found == path if found else not level and module in _dotted_names(path)
+        if found:
+            return found == path
+        return _may_be_on_the_path(module, level) and module in _dotted_names(path)
+
+    def _may_load(self, loader: Path, path: Path) -> bool:
+        """Any file may have the string "torch". `backends/torch.py` takes `backends` too."""
+        package = path.parents[path.stem == "__init__"]
+        is_near = loader.is_relative_to(package)
+        return not is_installed(module_name(path)) or is_near or package.name in self.text(loader)
 
     def _followed_importers(self, path: Path) -> Iterator[Path]:
         imports, loaders = self._users_of(module_name(path))
@@ -169,7 +178,7 @@ class ProjectFiles:
             users = self._users[name] = _Users({}, index.loaders[name])
             for importer, module, level in index.imports[name]:
                 target = self._project.resolve(importer, module, level)
-                if target or not level:
+                if target or _may_be_on_the_path(module, level):
                     users.importers.setdefault(target or module, []).append(importer)
         return self._users[name]
 
@@ -191,6 +200,11 @@ class ProjectFiles:
                 few = list(islice(below, _MOST_LOOSE + 1))
                 below = iter(few if len(few) <= _MOST_LOOSE else ())
             yield from below
+
+
+def _may_be_on_the_path(module: str, level: int) -> bool:
+    """`import torch` does not mean the project's `backends/torch/`."""
+    return not (level or is_installed(module.partition(".")[0]))
 
 
 def _contents(folder: Path, besides: Collection[Path] = ()) -> tuple[list[Path], list[Path]]:

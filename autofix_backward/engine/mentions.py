@@ -221,7 +221,8 @@ class Mentions:
         own = self._of(defined.path)
         bases = [base for base, names in own.subclasses.items() if defined.cls in names]
         kin = {*family, *(Defined(defined.path, "", base) for base in bases)}
-        others = self._files.dependants(defined.path)
+        dependants = self._files.dependants(defined.path)
+        others = [each for each in dependants if defined.name in self._files.text(each)]
         calls = []
         for uses in (own, *self._having(others, f".{defined.name}", defined)):
             for each in uses.attributes.get(defined.name, ()):

@@ -42,7 +42,7 @@ _LIBRARIES = frozenset(
 )
 
 
-def _is_installed(name: str) -> bool:
+def is_installed(name: str) -> bool:
     return name in _LIBRARIES or name in sys.stdlib_module_names
 
 
@@ -125,7 +125,7 @@ class Resolver:
     def resolve_added(self, importer: Path, text: str, module: str) -> Path | None:
         """Looks in the folders that this text adds to `sys.path`, as far as strings spell them."""
         names = module.split(".")
-        if not module or _is_installed(names[0]):
+        if not module or is_installed(names[0]):
             return None
         for folders in _added_folders(text):
             for base in self._search_path(importer).possible:
@@ -144,7 +144,7 @@ class Resolver:
         if top in sys.builtin_module_names or (top in _LIBRARIES and len(names) == 1):
             return None
         # What is installed wins over a folder without __init__.py, and over a mere guess.
-        installed, file = _is_installed(top), f"{top}.py"
+        installed, file = is_installed(top), f"{top}.py"
         certain, possible = self._search_path(importer)
         namespace = None
         for base in certain if installed else possible:

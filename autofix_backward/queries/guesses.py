@@ -89,7 +89,7 @@ class Guesses:
                 if self.is_model(callee):
                     has_model = True
                     continue
-                if loss is None and node.may_be_loss and node.parents:
+                if loss is None and node.may_be_loss and node.parents and not _is_of_a_model(node):
                     self._losses.add(callee)
                     loss = node
                 else:
@@ -108,6 +108,7 @@ class Guesses:
             if node.callee and (not passes or node.time > passes[0]) and self.leaves([node]):
                 self._losses.add(node.callee)
         if candidates and not has_model:
+            candidates = [each for each in candidates if _is_of_a_model(each[0])] or candidates
             node, loss = max(candidates, key=lambda x: sum(x[0].time > start for start in passes))
             assert node.callee
             if stands_in(self._trace, backward, node):
@@ -144,6 +145,11 @@ class Guesses:
 def behind_roots(backwards: Iterable[Backward]) -> set[Node]:
     """Whatever is guessed of them."""
     return ancestors(root for each in backwards for _, root in each.roots)
+
+
+def _is_of_a_model(node: Node) -> bool:
+    """`critic.act(inputs)`, where `critic` has parameters."""
+    return bool(node.callee and node.callee.owner and node.callee.owner.is_model)
 
 
 def _is_prepared(backward: Backward, node: Node) -> bool:

@@ -20,7 +20,7 @@ _ASSIGNED = re.compile(r"[ \t]*(\w+) = [\w.]*")
 _IMPORTED = re.compile(r"from [\w.]*autograd import (\([^)]*|.*)")
 _OTHER_FRAMEWORK = re.compile(
     r"\n[ \t]*+(?:lazy )?(?:import|from) "
-    r"(?:mxnet|paddle|chainer|tinygrad|mindspore|oneflow|jittor|dynet|megengine|autograd)\b"
+    r"(?:mxnet|paddle|chainer|tinygrad|mindspore|oneflow|jittor|dynet|megengine|warp|autograd)\b"
 )
 # PyTorch code may import these for their logs or data.
 _WITHOUT_BACKWARD = re.compile(r"\n(?:lazy )?(?:import|from) (?:tensorflow|keras|jax|flax)\b")

@@ -4,7 +4,12 @@ from dataclasses import replace
 
 import pytest
 
+from autofix_backward.engine.files import ProjectFiles
+from autofix_backward.project.discovery import Files
+from autofix_backward.project.settings import Settings
+from autofix_backward.project.workspace import Project
 from tests.harness import AS_BEFORE
+from tests.project.helpers import write_tree
 from tests.running import VERSION
 from tests.settings import CELL, DATA, MODEL
 
@@ -243,4 +248,41 @@ def test_a_shared_meter_is_left_as_it_is():
         raises=None,
         meant=AS_BEFORE,
         safe=True,
+    )
+
+
+def test_a_library_is_not_the_folder_that_is_named_after_it(tmp_path):
+    files = {
+        "backends/torch/__init__.py": "",
+        "chooser.py": "import importlib\nimportlib.import_module('backends.' + 'torch')\n",
+        "train.py": "import torch\n",
+        "versions.py": "__import__('torch')\n",
+    }
+    write_tree(tmp_path, files)
+    around = ProjectFiles(Project(tmp_path), Settings(tmp_path), Files(()))
+    assert around.importers(tmp_path / "backends/torch/__init__.py") == [tmp_path / "chooser.py"]
+
+
+def test_a_method_of_a_model_makes_the_graph_and_not_what_prepares_its_input():
+    DATA.unseen().accepts(
+        """
+        import torch
+        import torch.nn.functional as F
+
+        def update(critic, policy, memory, Scaler):
+            scale = Scaler()
+            critic_opt = torch.optim.Adam(critic.parameters())
+            policy_opt = torch.optim.Adam(policy.parameters())
+            for states, actions, returns in memory:
+                inputs = scale(states)
+                values, _ = critic.act(inputs, actions)
+                critic_opt.zero_grad()
+                F.mse_loss(values, returns).backward()
+                critic_opt.step()
+                chosen, _ = policy.act(inputs, actions)
+                values, _ = critic.act(inputs, chosen)
+                policy_opt.zero_grad()
+                values.mean().backward()
+                policy_opt.step()
+        """
     )

@@ -188,6 +188,7 @@ def train(encode, head, x):
     "text",
     [
         "import paddle\n" + under("def step(model, x):", TWICE),
+        "import warp as wp\n" + under("def step(model, x):", TWICE),
         "import torch\nclass F(torch.autograd.Function):\n    def backward(ctx, g):\n        pass",
         "import torch\ndef step(layer, g):\n    return layer.backward(g)\n",
         "class Net:\n    def backward(self):\n        pass\nNet().backward()\n",
