@@ -105,10 +105,17 @@ for epoch in range(3):
     assert edit.text.strip().replace('"', "'") == f"{total} = 0"
 
 
-@pytest.mark.parametrize("read", ["    stats['sum'] = loss.item()", "'{loss}'.format(**locals())"])
+@pytest.mark.parametrize(
+    "read",
+    [
+        "    stats['sum'] = loss.item()",
+        "'{loss}'.format(**locals())",
+        "    curve.append(loss.item())\nprint(curve[-1] / len(batches))",
+    ],
+)
 def test_a_sum_that_is_read_out_of_sight_may_be_a_total(read):
     loop = "for x, y in batches:\n    loss += mse_loss(model(x), y)"
-    assert not best_fix(MODEL, f"stats, loss = {{}}, 0\n{loop}{UPDATE}{read}\n").safe
+    assert not best_fix(MODEL, f"stats, curve, loss = {{}}, [], 0\n{loop}{UPDATE}{read}\n").safe
 
 
 @pytest.mark.parametrize("read", ["outs[i] = out", "print(out * scale)", "print(out - y.numpy())"])
@@ -396,3 +403,42 @@ def test_a_test_of_an_option_agrees_with_the_entry_that_it_picked():
                 model.h = model.h.detach()
         """
     )
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "model.requires_grad_(False)\nopt = torch.optim.SGD(model[2].parameters(), lr=0.1)\n"
+        "forward = model",
+        "def forward(x):\n    return model(x).detach()",
+        "def validate():\n    torch.set_grad_enabled(False)\n    model(batches[0][0])\n"
+        "validate()\nforward = model",
+    ],
+)
+@pytest.mark.parametrize(
+    ("use", "refuses"),
+    [
+        ("copy.deepcopy(out)", True),
+        ("copy.deepcopy(out * 2)", True),
+        ("torch.clamp(out, 0, 1, out=torch.empty(6, 3))", True),
+        ("copy.deepcopy(model.state_dict())", False),
+        ("copy.deepcopy(model)", False),
+    ],
+)
+def test_a_result_gets_no_graph_safely_where_a_call_refuses_one(start, use, refuses):
+    loop = "for x, y in batches:\n    out = forward(x)\n    loss = mse_loss(out, y)"
+    assert best_fix(MODEL, f"import copy\n{start}\n{loop}{UPDATE}    {use}\n").safe != refuses
+
+
+@pytest.mark.parametrize(("equation", "is_a_view"), [("ij->ji", True), ("ij->j", False)])
+def test_an_einsum_that_sums_nothing_sees_a_later_write(equation, is_a_view):
+    fix = best_fix(
+        MODEL,
+        f"""
+for x, y in batches:
+    h = model(x).sigmoid()
+    other = torch.einsum("{equation}", h)
+    h.mul_(2)
+    loss = mse_loss(h, y) + other.mean(){UPDATE}""",
+    )
+    assert fix.safe != is_a_view

@@ -100,6 +100,8 @@ def make_leaf(m: Machine, tensor: Tensor) -> Tensor:
 
 def apply(m: Machine, name: str, call: Call) -> Value:
     """An operation whose first argument is the tensor, however it was written."""
+    if name == "einsum" and len(call.args) == 2 and _sums_nothing(text_of(call.args[0])):
+        return apply(m, "permute", call.given(call.args[1:]))
     row = _variant(name, call) if name in _VARIED else _ROWS.get(name)
     if row is None:
         return _without_row(m, name, call)
@@ -138,6 +140,12 @@ def apply(m: Machine, name: str, call: Call) -> Value:
     if row.results:
         return Seq("tuple", [value if each == "g" else Tensor() for each in row.results])
     return _with_indices(m, value, call) if call.keywords else value
+
+
+def _sums_nothing(equation: str | None) -> bool:
+    """Such an `einsum` of one tensor, as "ij->ji", gives a view."""
+    given, _, kept = (equation or "").replace(" ", "").partition("->")
+    return set(given) == set(kept) and bool(kept)
 
 
 def _variant(name: str, call: Call) -> Row:

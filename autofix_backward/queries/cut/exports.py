@@ -7,12 +7,13 @@ from collections.abc import Collection, Iterable
 
 from autofix_backward.facts.graph import FOREIGN, Computation, Tensor, Unknown
 from autofix_backward.queries import gaps
+from autofix_backward.queries.cut import modes
 from autofix_backward.queries.cut.losses import is_explicit
 from autofix_backward.queries.cut.trail import FLAT
 from autofix_backward.queries.lookup import assigned
 from autofix_backward.queries.places import Location, locate
 from autofix_backward.queries.run import Run
-from autofix_backward.syntax.calls import callee
+from autofix_backward.syntax.calls import callee, keyword_value
 from autofix_backward.syntax.flow import header
 from autofix_backward.syntax.names import names_in
 
@@ -45,7 +46,7 @@ def _is_array(run: Run, value: Tensor) -> bool:
 
 
 def exports(run: Run, values: Collection[Tensor], since: int = 0) -> list[Location]:
-    """The calls that hand one of them to NumPy."""
+    """The calls that hand one of them to NumPy, or to other code that takes no graph."""
     found = [
         (step.execution, step.site)
         for step in run.trace.computations
@@ -55,16 +56,21 @@ def exports(run: Run, values: Collection[Tensor], since: int = 0) -> list[Locati
     found += [
         (at, call) for at, call, x in run.trace.calls if callee(call) == "numpy" and x in values
     ]
-    return [locate(*each) for each in found if each[0].end > since]
+    return [locate(*each) for each in found if each[0].end > since] + refusals(run, values, since)
 
 
-def deep_copies(run: Run, values: Collection[Tensor]) -> list[Location]:
-    """Only a leaf can be copied so."""
+def refusals(run: Run, values: Collection[Tensor], since: int = 0) -> list[Location]:
+    """The calls that take no result with a graph: `deepcopy`, and those that have `out=`."""
+    results = {each for each in values if not each.leaf}
     found = []
     for each in run.trace.executions:
-        for call in header(each.syntax) if "deepcopy" in each.source.code else ():
-            if isinstance(call, ast.Call) and callee(call) == "deepcopy":
+        code = each.source.code
+        for call in header(each.syntax) if "deepcopy" in code or "out=" in code else ():
+            has_out = keyword_value(call, "out") and not modes.regions(each)
+            if isinstance(call, ast.Call) and (has_out or callee(call) == "deepcopy"):
                 given = run.history.variables(each.frame, names_in(call), each.start)
-                if not gaps.within_reach(run, given, each.start).isdisjoint(values):
+                made = (x.result for x in run.trace.computations if each.covers(x.time))
+                reached = {*gaps.within_reach(run, given, each.start), *made}
+                if each.end > since and not results.isdisjoint(reached):
                     found.append(locate(each, call))
     return found

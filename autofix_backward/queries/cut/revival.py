@@ -12,7 +12,7 @@ from autofix_backward.facts.gaps import Gap
 from autofix_backward.facts.graph import Backward, Computation, Node, Tensor, Unknown
 from autofix_backward.queries import gaps
 from autofix_backward.queries.cut import modes
-from autofix_backward.queries.cut.exports import deep_copies, is_export
+from autofix_backward.queries.cut.exports import is_export, refusals
 from autofix_backward.queries.cut.losses import Severed, is_explicit
 from autofix_backward.queries.cut.modes import Region
 from autofix_backward.queries.cut.trail import EXPORTING, FLAT, TO_NUMBER, WRAPPING, maker
@@ -56,7 +56,7 @@ class Revival:
         """The code that is not known to do the same afterwards."""
         for each in (*self._other_cuts(), *self._other_calls(), *self._readers(paths)):
             yield locate(each.execution, each.site)
-        yield from deep_copies(self._run, {each.result for each in self._revived})
+        yield from refusals(self._run, {each.result for each in self._revived})
 
     def _other_cuts(self) -> Iterator[Computation]:
         """A target, or another forward in the same region."""

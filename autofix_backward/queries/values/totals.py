@@ -110,6 +110,9 @@ class Readings:
                     following = [Location(x, y) for x, y in calls if isinstance(y, ast.expr)]
                 case ast.Expr(value) if value is read.syntax and isinstance(value, ast.Call):
                     return  # A result that is dropped.
+                case ast.Expr(ast.Call(ast.Attribute(record, "append"))):
+                    for last in _last_entries(Location(source, record)):
+                        yield from self._ends(last, scales)
         if not following:
             yield read, scales
         for each in following or ():
@@ -235,6 +238,15 @@ def _overwrites_a_record(read: Location) -> bool:
         case ast.Assign([ast.Attribute() | ast.Subscript(slice=ast.Constant())]):
             return True
     return False
+
+
+def _last_entries(record: Location) -> Iterator[Location]:
+    """`curve[-1]` is the value as the last step left it."""
+    for node in ast.walk(record.source.tree):
+        match node:
+            case ast.Subscript(holder, ast.UnaryOp(ast.USub(), ast.Constant(1)), ast.Load()):
+                if is_same(holder, record.syntax):
+                    yield Location(record.source, node)
 
 
 def _reads_after(statement: Location, name: str) -> list[Location]:

@@ -9,7 +9,7 @@ from autofix_backward.facts.events import ModeSwitch, Write
 from autofix_backward.facts.executions import FOREVER
 from autofix_backward.facts.graph import Computation
 from autofix_backward.queries.cut import modes
-from autofix_backward.queries.cut.exports import is_export
+from autofix_backward.queries.cut.exports import is_export, refusals
 from autofix_backward.queries.cut.losses import Severed, is_explicit
 from autofix_backward.queries.cut.trail import FLAT, maker
 from autofix_backward.queries.places import (
@@ -90,17 +90,18 @@ def _unneeded(found: Severed, times: Sequence[int]) -> Obligation:
     run = found.run
     switches = [each.time for each in run.trace.mode_switches]
     spans = [(time, next((x for x in switches if x > time), FOREVER)) for time in times]
-    dark = (x for x in run.trace.computations if not x.grad_enabled and is_export(run, x))
+
+    def is_freed(step: Computation | Write) -> bool:
+        is_in_span = any(since < step.time < until for since, until in spans)
+        return is_in_span and not modes.regions(step.execution)
+
+    dark = [x for x in run.trace.computations if not x.grad_enabled and is_freed(x)]
     relying: list[Computation | Write] = [
-        *(each for each in dark if not _follows_a_cut(each)),
-        *(each for each in run.trace.writes if each.leaf),
+        *(each for each in dark if is_export(run, each) and not _follows_a_cut(each)),
+        *(each for each in run.trace.writes if each.leaf and is_freed(each)),
     ]
-    users = [
-        locate(each.execution, each.site)
-        for each in relying
-        if any(since < each.time < until for since, until in spans)
-        and not modes.regions(each.execution)
-    ]
+    users = [locate(each.execution, each.site) for each in relying]
+    users += refusals(run, [x.result for x in dark if not (is_explicit(x) or x.operation in FLAT)])
     if not (_had_graphs(found) or is_one_cut(found)):
         return unproved("no part of the loss is a target that is meant to have no graph")
     return none_of(users, "does not need gradients to be off")

@@ -45,6 +45,7 @@ def test_draws_differ(name):
         "h = nn.Dropout(0.5)(w)",
         "h = nn.Dropout(0.5).eval()(w)",
         "h = torch.einsum('ij->i', w)",
+        "h = torch.einsum('ij->ji', w)",
         "h = torch.einsum('ij,jk', w, x)",
         "h = w.repeat_interleave(2, 0)",
         "h = w.repeat_interleave(torch.tensor([1, 2]), 0)",
