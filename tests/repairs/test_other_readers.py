@@ -442,3 +442,55 @@ for x, y in batches:
     loss = mse_loss(h, y) + other.mean(){UPDATE}""",
     )
     assert fix.safe != is_a_view
+
+
+@pytest.mark.parametrize(
+    ("clearing", "always"),
+    [
+        ("model.zero_grad()", True),
+        ("for each in model:\n        each.zero_grad()", True),
+        ("def clear():\n        model.zero_grad()\n    clear()", True),
+        ("x.sum() > 0 and model.zero_grad()", False),
+        ("while x.sum() > 0:\n        model.zero_grad()\n        break", False),
+        ("for _ in range(int(x.sum())):\n        model.zero_grad()", False),
+        (
+            "def clear():\n        if x.sum() > 0:\n            return\n"
+            "        model.zero_grad()\n    clear()",
+            False,
+        ),
+    ],
+)
+def test_a_gradient_is_thrown_away_only_by_a_zeroing_that_always_runs(clearing, always):
+    fix = best_fix(
+        MODEL,
+        f"""
+first, second = nn.Linear(3, 3), nn.Linear(3, 3)
+opt = torch.optim.SGD([*model.parameters(), *first.parameters(), *second.parameters()], lr=0.1)
+for x, y in batches:
+    opt.zero_grad()
+    h = model(x)
+    mse_loss(first(h), y).backward()
+    {clearing}
+    mse_loss(second(h), x).backward()
+    opt.step()
+""",
+    )
+    assert (fix.safe and "detach" in fix.title) == always
+
+
+@pytest.mark.parametrize("more", ["", " + weigh(model(x).abs().mean())"])
+def test_the_previous_loss_as_a_scale_may_be_of_the_same_step(more):
+    fix = best_fix(
+        MODEL,
+        f"""
+class Weigher:
+    last = torch.ones(())
+    def __call__(self, loss):
+        weight = 1 / self.last
+        self.last = loss
+        return weight * loss
+weigh = Weigher()
+for x, y in batches:
+    loss = weigh(mse_loss(model(x), y)){more}{UPDATE}""",
+    )
+    assert fix.safe == (not more)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Collection
+from itertools import takewhile
 
 from autofix_backward.facts.executions import Execution, Frame, Syntax
 from autofix_backward.facts.graph import Backward
@@ -36,6 +37,22 @@ def is_called_optionally(backward: Backward) -> bool:
     """Itself, or one of the calls that lead to it."""
     statements = (each.syntax for each in backward.execution.outwards())
     return any(is_optional(x, call) for x in statements for call in backward.place)
+
+
+def may_be_left_out(execution: Execution, call: Syntax | None, times: Collection[int]) -> bool:
+    """Other than by an `if` around it, in a run that does what happened at those times."""
+    for each in takewhile(lambda x: not any(map(x.covers, times)), execution.outwards()):
+        statement, frame = each.syntax, each.frame
+        is_counted = isinstance(statement, ast.For) and callee(statement.iter) == "range"
+        if isinstance(statement, ast.While | ast.Try) or (is_counted and not has_a_pass(each)):
+            return True
+        if is_optional(statement, call):
+            return True
+        if each.parent and each.parent.frame is not frame:
+            if isinstance(statement, ast.stmt) and not leads_to(frame, ENTRY, [statement]):
+                return True
+            call = frame.call
+    return False
 
 
 def statements_from(first: Execution, last: Execution) -> list[ast.stmt] | None:

@@ -25,13 +25,16 @@ def is_linear(node: Node) -> bool:
 
 def weights_the_loss(evidence: ReuseEvidence, update: Node) -> bool:
     """Whether that node's result scales the very quantity that it is made from."""
-    later = above({update}, evidence.graph)
     shares = made_of(evidence, update)
+    return any(shares & made_of(evidence, each) for each in scaled_by(evidence, update))
+
+
+def scaled_by(evidence: ReuseEvidence, update: Node) -> Iterator[Node]:
+    """What that node's result, or one made from it, is multiplied with or divides."""
+    later = above({update}, evidence.graph)
     for node in later - {update}:
-        factors = [parent for _, parent in node.parents if parent not in later]
-        if node.operation in ("mul", "div") and any(shares & made_of(evidence, x) for x in factors):
-            return True
-    return False
+        if node.operation in ("mul", "div"):
+            yield from (parent for _, parent in node.parents if parent not in later)
 
 
 def is_a_multiplier(evidence: ReuseEvidence, update: Node) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from autofix_backward.facts.containers import tensors_in
 from autofix_backward.facts.events import Update
-from autofix_backward.facts.graph import LAYER
+from autofix_backward.facts.graph import LAYER, Node
 from autofix_backward.queries import batches, progress
 from autofix_backward.queries.mistakes import carriers
 from autofix_backward.queries.mistakes.handover import handed_on
@@ -40,10 +40,7 @@ def goes_on(evidence: ReuseEvidence) -> list[Obligation]:
     )
     stores = (each for hop in hops for each in evidence.history.stores(*hop.slot))
     updates = (x.node for x in stores if evidence.earlier.time < x.time < evidence.backward.time)
-    scales = any(
-        running.weights_the_loss(evidence, each) and running.is_a_multiplier(evidence, each)
-        for each in filter(None, updates)
-    )
+    scales = any(_is_a_scale(evidence, each) for each in filter(None, updates))
     return [
         Obligation(not scales, f"the loss is meant to train through {evidence.name}, its scale"),
         Obligation(not (is_learned or is_open), "each batch continues the one before"),
@@ -53,6 +50,14 @@ def goes_on(evidence: ReuseEvidence) -> list[Obligation]:
             f"{evidence.name} is a state, and no input that a result overwrites",
         ),
     ]
+
+
+def _is_a_scale(evidence: ReuseEvidence, update: Node) -> bool:
+    """It multiplies a term of its own step, which a cut of the old value leaves as it is."""
+    old = evidence.path | evidence.nodes
+    is_factor = update not in old and not old.issuperset(running.scaled_by(evidence, update))
+    weights = is_factor or running.weights_the_loss(evidence, update)
+    return weights and running.is_a_multiplier(evidence, update)
 
 
 def spans_updates(evidence: ReuseEvidence) -> Obligation:
