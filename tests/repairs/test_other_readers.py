@@ -479,7 +479,8 @@ for x, y in batches:
 
 
 @pytest.mark.parametrize("more", ["", " + weigh(model(x).abs().mean())"])
-def test_the_previous_loss_as_a_scale_may_be_of_the_same_step(more):
+@pytest.mark.parametrize("update", ["loss", "0.9 * self.last + 0.1 * loss"])
+def test_the_previous_loss_as_a_scale_may_be_of_the_same_step(more, update):
     fix = best_fix(
         MODEL,
         f"""
@@ -487,7 +488,7 @@ class Weigher:
     last = torch.ones(())
     def __call__(self, loss):
         weight = 1 / self.last
-        self.last = loss
+        self.last = {update}
         return weight * loss
 weigh = Weigher()
 for x, y in batches:

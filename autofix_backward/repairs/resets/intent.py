@@ -54,8 +54,8 @@ def goes_on(evidence: ReuseEvidence) -> list[Obligation]:
 
 def _is_a_scale(evidence: ReuseEvidence, update: Node) -> bool:
     """It multiplies a term of its own step, which a cut of the old value leaves as it is."""
-    old = evidence.path | evidence.nodes
-    is_factor = update not in old and not old.issuperset(running.scaled_by(evidence, update))
+    terms = set(running.scaled_by(evidence, update)) - evidence.path - evidence.nodes
+    is_factor = bool(terms) and update.time > evidence.earlier.time
     weights = is_factor or running.weights_the_loss(evidence, update)
     return weights and running.is_a_multiplier(evidence, update)
 
