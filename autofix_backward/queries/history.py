@@ -74,6 +74,13 @@ class History:
             by_slot[store.holder, store.key].append(store)
         return by_slot
 
+    @cached_property
+    def first_stores(self) -> dict[Value, Store]:
+        first: dict[Value, Store] = {}
+        for store in self.trace.stores:
+            first.setdefault(store.value, store)
+        return first
+
     def stores(self, holder: Value, key: Hashable) -> list[Store]:
         return list(self._by_slot.get((holder, key), ()))
 

@@ -34,10 +34,7 @@ class Lookup:
     def __init__(self, run: Run) -> None:
         self.run = run
         self._history = run.history
-        self._first: dict[Value, Store] = {}
         self._reach: dict[tuple[Value, int], set[Value]] = {}
-        for store in run.trace.stores:
-            self._first.setdefault(store.value, store)
 
     def reach(self, value: Value, time: int) -> set[Value]:
         if (value, time) not in self._reach:
@@ -45,7 +42,7 @@ class Lookup:
         return self._reach[value, time]
 
     def first_store(self, value: Value) -> Store | None:
-        return self._first.get(value)
+        return self._history.first_stores.get(value)
 
     def entry(self, slot: Slot, time: int) -> Value | None:
         holder, key = slot
@@ -124,7 +121,7 @@ class Lookup:
     def bases(self, value: Value) -> list[Value]:
         found = [value]
         while isinstance(value, Tensor) and len(found) < _MOST_ALIASES:
-            store = self._first.get(value)
+            store = self._history.first_stores.get(value)
             source = assigned(store) if store else None
             base: Value | None = value.cut_from
             while base is None and store and source and (source := _viewed(source)):
@@ -138,7 +135,7 @@ class Lookup:
     def _births(self) -> dict[Value, int]:
         frames = self._history.frames
         seen = [(f.start, value) for f in frames for value in f.scope.arguments.values()]
-        seen += [(store.time, value) for value, store in self._first.items()]
+        seen += [(store.time, value) for value, store in self._history.first_stores.items()]
         births: dict[Value, int] = {frame.scope: frame.start for frame in frames}
         for time, value in sorted(seen, key=lambda pair: pair[0]):
             if value not in births:

@@ -18,7 +18,7 @@ def optional_count(run: Run, loop: Execution) -> ast.expr | None:
     """`n` in `for _ in range(n)`, if it is not known and its default is at most 1."""
     match loop.syntax:
         case ast.For(iter=ast.Call(args=[count]) as call) if callee(call).endswith("range"):
-            names = set(_names(run.lookup, loop, count))
+            names = set(_names(Lookup(run), loop, count))
             for source in (module.source for module in run.modules):
                 code = source.code.replace("-", "_")
                 if any(name in code and name in _at_most_one(source) for name in names):

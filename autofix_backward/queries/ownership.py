@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import takewhile
 
 from autofix_backward.facts.events import Event, GradientRead, Update, Zeroing
 from autofix_backward.facts.graph import Backward, Leaf, Node, Unknown
 from autofix_backward.facts.values import Value
-from autofix_backward.queries.effects.blocks import may_be_left_out
+
+GoesWith = Callable[[Zeroing, Sequence[Event]], bool]
 
 
 class Ownership:
@@ -119,33 +120,30 @@ class Ownership:
                 zeroed.update(self._leaves(event))
         return zeroed
 
-    def is_used(self, backward: Backward, leaves: set[Leaf], on_any_path: bool = False) -> bool:
+    def is_used(
+        self, backward: Backward, leaves: set[Leaf], goes_with: GoesWith | None = None
+    ) -> bool:
         """Whether a gradient that it gives to these is stepped on or read before it is zeroed.
 
-        With `on_any_path`, a zeroing counts only if it runs whenever the backward and the use do.
+        With `goes_with`, a zeroing counts only if it runs whenever the backward and the use do.
         """
         left = set(leaves)
         optional: list[Zeroing] = []
         for event in self._events[self._positions[backward] + 1 :]:
             if isinstance(event, Zeroing):
-                if not on_any_path or _goes_with(event, backward):
+                if not goes_with or goes_with(event, [backward]):
                     left.difference_update(self._leaves(event))
                 else:
                     optional.append(event)
             elif not isinstance(event, Backward):
+                both = [backward, event]
                 taken = self._leaves(event) if isinstance(event, Update) else [event.leaf]
-                cleared = (self._leaves(x) for x in optional if _goes_with(x, backward, event))
+                cleared = (self._leaves(x) for x in optional if goes_with and goes_with(x, both))
                 if left.intersection(taken).difference(*cleared):
                     return True
             if not left:
                 break
         return False
-
-
-def _goes_with(zeroing: Zeroing, *others: Backward | Update | GradientRead) -> bool:
-    tests = {test for each in others for test in each.execution.open_tests}
-    is_skipped = may_be_left_out(zeroing.execution, zeroing.site, [each.time for each in others])
-    return zeroing.execution.open_tests <= tests and not is_skipped
 
 
 def _with_parts(leaves: Iterable[Leaf], known: Iterable[Leaf]) -> set[Leaf]:

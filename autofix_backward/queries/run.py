@@ -25,7 +25,6 @@ from autofix_backward.queries.lifetimes import Lifetimes
 from autofix_backward.syntax.backwards import backward_calls
 
 if TYPE_CHECKING:
-    from autofix_backward.queries.lookup import Lookup
     from autofix_backward.queries.premises import Premises
 
 _MOST_RUNS = 8
@@ -55,12 +54,6 @@ class Run:
         )
 
         return Premises(self.lifetimes)
-
-    @cached_property
-    def lookup(self) -> Lookup:
-        from autofix_backward.queries.lookup import Lookup  # A clean file needs none.
-
-        return Lookup(self)
 
     def holds_for(self, project: Project) -> bool:
         """Whether the files that it ran are the same there."""

@@ -40,7 +40,7 @@ def is_export(run: Run, step: Computation) -> bool:
 def _is_array(run: Run, value: Tensor) -> bool:
     if not (isinstance(value, Unknown) and value.is_plain):
         return False
-    store = run.lookup.first_store(value)
+    store = run.history.first_stores.get(value)
     made = assigned(store) if store else None
     return callee(made) in _MAKE_ARRAYS or any(x.operation == "numpy" for x in value.computed)
 

@@ -18,7 +18,7 @@ from autofix_backward.libraries import native
 from autofix_backward.queries.effects import purity
 from autofix_backward.queries.effects.purity import CallEffect
 from autofix_backward.queries.history import Slot
-from autofix_backward.queries.lookup import assigned
+from autofix_backward.queries.lookup import Lookup, assigned
 from autofix_backward.queries.places import Location, body_of
 from autofix_backward.queries.run import Run
 from autofix_backward.syntax.calls import arguments, keyword_value
@@ -71,7 +71,7 @@ def _is_import(execution: Execution, since: int) -> bool:
 class Actions:
     def __init__(self, run: Run) -> None:
         self.run = run
-        self.lookup = run.lookup
+        self.lookup = Lookup(run)
         self._calls: dict[Execution, list[tuple[ast.Call, Value]]] = defaultdict(list)
         for execution, call, callee in run.trace.calls:
             self._calls[execution].append((call, callee))

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from itertools import takewhile
 
+from autofix_backward.facts.events import Event, Zeroing
 from autofix_backward.facts.executions import Execution, Frame, Syntax
 from autofix_backward.facts.graph import Backward
 from autofix_backward.queries.places import flow_in, walk
@@ -39,7 +40,14 @@ def is_called_optionally(backward: Backward) -> bool:
     return any(is_optional(x, call) for x in statements for call in backward.place)
 
 
-def may_be_left_out(execution: Execution, call: Syntax | None, times: Collection[int]) -> bool:
+def goes_with(zeroing: Zeroing, others: Sequence[Event]) -> bool:
+    """It runs whenever all of the others do."""
+    tests = {test for each in others for test in each.execution.open_tests}
+    is_skipped = _may_be_left_out(zeroing.execution, zeroing.site, [each.time for each in others])
+    return zeroing.execution.open_tests <= tests and not is_skipped
+
+
+def _may_be_left_out(execution: Execution, call: Syntax | None, times: Collection[int]) -> bool:
     """Other than by an `if` around it, in a run that does what happened at those times."""
     for each in takewhile(lambda x: not any(map(x.covers, times)), execution.outwards()):
         statement, frame = each.syntax, each.frame

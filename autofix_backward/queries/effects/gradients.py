@@ -17,6 +17,7 @@ from autofix_backward.libraries.torch import module_tree, tensor_methods
 from autofix_backward.libraries.torch.operations import OPERATIONS
 from autofix_backward.libraries.unread import REPORTING
 from autofix_backward.queries.gaps import OpaqueObjects, leaves_within, whole_of, within_reach
+from autofix_backward.queries.lookup import Lookup
 from autofix_backward.queries.places import Location, locate
 from autofix_backward.queries.run import Run
 from autofix_backward.syntax.calls import arguments, callee
@@ -156,7 +157,7 @@ def may_have_hooked(run: Run, leaves: set[Leaf], until: int) -> bool:
 
 def value_of(run: Run, execution: Execution, expression: ast.expr, time: int = 0) -> Value | None:
     """What it holds at that time, or once the statement has run."""
-    return run.lookup.value(execution.frame.scope, expression, time or execution.end)
+    return Lookup(run).value(execution.frame.scope, expression, time or execution.end)
 
 
 def _values_in(run: Run, execution: Execution, expression: ast.AST) -> Iterator[Value]:

@@ -9,6 +9,7 @@ from autofix_backward.facts.executions import Execution
 from autofix_backward.facts.scopes import Scope
 from autofix_backward.facts.values import Const, Value
 from autofix_backward.project.syntax.aliases import bindings
+from autofix_backward.queries.lookup import Lookup
 from autofix_backward.queries.places import JUMPS
 from autofix_backward.queries.run import Run
 from autofix_backward.syntax import names
@@ -59,7 +60,7 @@ def _is_plain_block(statement: ast.AST) -> bool:
 
 def _is_fixed(run: Run, execution: Execution, name: str) -> bool:
     """A literal from outside the function, assigned once, and only counted or gone through."""
-    lookup, module = run.lookup, execution.frame.module
+    lookup, module = Lookup(run), execution.frame.module
     slot = lookup.variable(execution.frame.scope, name, execution.start)
     value = lookup.entry(slot, execution.start)
     tree = module.source.tree

@@ -52,7 +52,7 @@ def differences(
     found: list[Location] = []
     ran = gaps.statements_run(paths)
     for run in dict.fromkeys([lookup.run, *paths]):
-        own = run.lookup
+        own = lookup if run is lookup.run else Lookup(run)
         pairs = {(_way(old), _way(new)): (old, new)} if own is lookup else {}
         for later in run.history.executions(new.syntax):
             earlier = [x for x in run.history.executions(old.syntax) if x.start <= later.start]

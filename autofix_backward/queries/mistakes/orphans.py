@@ -11,7 +11,7 @@ from autofix_backward.facts.executions import FOREVER, Execution
 from autofix_backward.facts.graph import Node, Tensor, Unknown
 from autofix_backward.facts.values import Value
 from autofix_backward.queries.guesses import misses
-from autofix_backward.queries.lookup import assigned
+from autofix_backward.queries.lookup import Lookup, assigned
 from autofix_backward.queries.places import frames
 from autofix_backward.queries.reuse import ReuseEvidence
 from autofix_backward.queries.run import Run
@@ -71,7 +71,7 @@ def unused_results(evidence: ReuseEvidence) -> Iterator[Store]:
 
 def _is_evaluation(evidence: ReuseEvidence, store: Store) -> bool:
     """It has inputs and labels of its own, which the later loss does not read."""
-    lookup = evidence.run.lookup
+    lookup = Lookup(evidence.run)
 
     def data(executions: Iterable[Execution]) -> set[Value]:
         values = (
@@ -90,7 +90,7 @@ def _is_evaluation(evidence: ReuseEvidence, store: Store) -> bool:
 
 def unused_inputs(evidence: ReuseEvidence) -> Iterator[Store]:
     """New versions of the shared forward's input, which no forward reads."""
-    lookup = evidence.run.lookup
+    lookup = Lookup(evidence.run)
     given = inputs_of(lookup, list(evidence.behind), is_module=True, selects=True)
     lifetimes, trained = evidence.lifetimes, evidence.ownership.updates.keys()
     operands = (each for node in evidence.behind for each in node.operands)

@@ -14,6 +14,7 @@ from autofix_backward.facts.graph import Node, Tensor, Unknown, in_order
 from autofix_backward.facts.values import External, Value
 from autofix_backward.libraries.dispatch import Torch
 from autofix_backward.queries.effects.purity import is_layer
+from autofix_backward.queries.lookup import Lookup
 from autofix_backward.queries.places import Location, locate
 from autofix_backward.queries.run import Run
 from autofix_backward.syntax.calls import callee, last_name, positional
@@ -34,7 +35,7 @@ class PackageValues:
     """Goes back from a graph's operations, by the names of variables and attributes."""
 
     def __init__(self, run: Run) -> None:
-        self._lookup, self._library = run.lookup, Torch()
+        self._lookup, self._library = Lookup(run), Torch()
         self._with_node = {node.site for node in run.trace.nodes if node.callee}
         # By a name, a container or a call: the code that gives it its value.
         self._sources: dict[Hashable, dict[ast.AST, Execution]] = defaultdict(dict)

@@ -71,7 +71,7 @@ def comparison(evidence: ReuseEvidence) -> Comparison:
         is_repeated = {node.operation for node in old} <= {node.operation for node in fresh}
         is_distance = any(x.operation != "div" and not _unlike(x) & _POOLING for x in meetings)
         return Comparison(may_be_fixed=learns_anyway and (is_repeated or is_distance))
-    lookup = evidence.run.lookup
+    lookup = Lookup(evidence.run)
     if not is_module:
         sides = [parent for node in meetings for _, parent in node.parents]
         old = [node for node in sides if node in old_side]

@@ -12,7 +12,7 @@ from autofix_backward.facts.events import Update, Zeroing
 from autofix_backward.facts.executions import FOREVER
 from autofix_backward.facts.graph import LOSS, Backward
 from autofix_backward.queries import gaps
-from autofix_backward.queries.effects import gradients
+from autofix_backward.queries.effects import blocks, gradients
 from autofix_backward.queries.places import Location, locate, unused_name
 from autofix_backward.queries.reuse import ReuseEvidence, backward_location
 from autofix_backward.queries.run import Run
@@ -96,7 +96,7 @@ def is_not_meant_to_train(
             if each.place == non_owner.place:
                 behind = {x for x in lifetimes.leaves(lifetimes.executed[each]) if x.name in names}
                 behind -= lifetimes.ownership.seen_owner(each) if takes_turns else set()
-                is_kept |= lifetimes.ownership.is_used(each, behind, on_any_path=True)
+                is_kept |= lifetimes.ownership.is_used(each, behind, blocks.goes_with)
     is_harmless = not is_kept or _is_stray(evidence, non_owner)
     is_proved = is_harmless and not _may_be_stepped_unseen(evidence, non_owner)
     return Obligation(is_proved, _is_not_meant(non_owner, where))
