@@ -83,9 +83,8 @@ def may_be_shuffled(evidence: ReuseEvidence, starts: Collection[Store]) -> bool:
 
 def _has_a_supplier_that_draws(evidence: ReuseEvidence) -> bool:
     """The loop's header, or a function that gives the step its data. One offset is no shuffle."""
-    step, inputs = evidence.previous_step, _inputs(evidence)
-    stores = (each for each in progress.data_stores(evidence) if each.key in inputs)
-    suppliers = {node for each in stores for node in header(each.execution.syntax)}
+    step = evidence.previous_step
+    suppliers = {node for each in _input_stores(evidence) for node in header(each.execution.syntax)}
     for execution, call, _ in evidence.trace.calls:
         if callee(call) in _INDICES and execution.start < step.end:
             inside = list(takewhile(lambda x: x.frame is not step.frame, execution.outwards()))
@@ -97,14 +96,18 @@ def _has_a_supplier_that_draws(evidence: ReuseEvidence) -> bool:
     return False
 
 
+def _input_stores(evidence: ReuseEvidence) -> list[Store]:
+    inputs = _inputs(evidence)
+    return [each for each in progress.data_stores(evidence) if each.key in inputs]
+
+
 def _shuffle_flags(evidence: ReuseEvidence) -> Iterator[Value]:
     """Of the loaders that give the step its batch."""
     step = evidence.backward.execution.innermost_pass
     if step is None:
         return
     given = [store.value for store in evidence.trace.stores if store.execution is step]
-    inputs = _inputs(evidence)
-    given += [each.value for each in progress.data_stores(evidence) if each.key in inputs]
+    given += [each.value for each in _input_stores(evidence)]
     inner = (x.frame for x in evidence.backward.execution.outwards() if x.parent is step)
     given += [x for each in inner if each is not step.frame for x in each.scope.arguments.values()]
     value: Value | None

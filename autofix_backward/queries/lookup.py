@@ -121,7 +121,7 @@ class Lookup:
     def bases(self, value: Value) -> list[Value]:
         found = [value]
         while isinstance(value, Tensor) and len(found) < _MOST_ALIASES:
-            store = self._history.first_stores.get(value)
+            store = self.first_store(value)
             source = assigned(store) if store else None
             base: Value | None = value.cut_from
             while base is None and store and source and (source := _viewed(source)):

@@ -8,8 +8,7 @@ from collections.abc import Collection, Iterable
 from autofix_backward.facts.graph import FOREIGN, Computation, Tensor, Unknown
 from autofix_backward.queries import gaps
 from autofix_backward.queries.cut import modes
-from autofix_backward.queries.cut.losses import is_explicit
-from autofix_backward.queries.cut.trail import FLAT
+from autofix_backward.queries.cut.losses import ends_the_graph
 from autofix_backward.queries.lookup import assigned
 from autofix_backward.queries.places import Location, locate
 from autofix_backward.queries.run import Run
@@ -27,7 +26,7 @@ def followers(run: Run, tensors: Iterable[Tensor], since: int = 0) -> set[Tensor
     values = set(tensors)
     for step in run.trace.computations:
         if step.time > since and step.grad_enabled and not values.isdisjoint(step.operands):
-            if not (is_explicit(step) or step.operation in FLAT):
+            if not ends_the_graph(step):
                 values.add(step.result)
     return values
 
@@ -63,7 +62,7 @@ def refusals(run: Run, values: Collection[Tensor], since: int = 0) -> list[Locat
     """The calls that take no result with a graph: `deepcopy`, and those that have `out=`."""
     results = {each for each in values if not each.leaf}
     found = []
-    for each in run.trace.executions:
+    for each in (x for x in run.trace.executions if x.end > since):
         code = each.source.code
         for call in header(each.syntax) if "deepcopy" in code or "out=" in code else ():
             has_out = keyword_value(call, "out") and not modes.regions(each)
@@ -71,6 +70,6 @@ def refusals(run: Run, values: Collection[Tensor], since: int = 0) -> list[Locat
                 given = run.history.variables(each.frame, names_in(call), each.start)
                 made = (x.result for x in run.trace.computations if each.covers(x.time))
                 reached = {*gaps.within_reach(run, given, each.start), *made}
-                if each.end > since and not results.isdisjoint(reached):
+                if not results.isdisjoint(reached):
                     found.append(locate(each, call))
     return found

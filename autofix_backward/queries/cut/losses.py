@@ -13,7 +13,7 @@ from autofix_backward.findings import KNOWN, Basis, Kind
 from autofix_backward.libraries.torch.torch_functions import SHUFFLES
 from autofix_backward.queries import gaps
 from autofix_backward.queries.cut import modes
-from autofix_backward.queries.cut.trail import REMOVABLE, Trail, weights_lost
+from autofix_backward.queries.cut.trail import FLAT, REMOVABLE, Trail, weights_lost
 from autofix_backward.queries.places import JUMPS, Location, locate, walk
 from autofix_backward.queries.premises import assume
 from autofix_backward.queries.run import Run
@@ -57,6 +57,11 @@ class Severed(NamedTuple):
 def is_explicit(step: Computation) -> bool:
     """It drops a graph in any grad mode."""
     return step.operation in REMOVABLE
+
+
+def ends_the_graph(step: Computation) -> bool:
+    """Its result has no graph in any grad mode: it is a cut, or has no derivative."""
+    return is_explicit(step) or step.operation in FLAT
 
 
 def intended(run: Run, backward: Backward) -> set[Leaf] | None:

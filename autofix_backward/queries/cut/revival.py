@@ -13,9 +13,9 @@ from autofix_backward.facts.graph import Backward, Computation, Node, Tensor, Un
 from autofix_backward.queries import gaps
 from autofix_backward.queries.cut import modes
 from autofix_backward.queries.cut.exports import is_export, refusals
-from autofix_backward.queries.cut.losses import Severed, is_explicit
+from autofix_backward.queries.cut.losses import Severed, ends_the_graph, is_explicit
 from autofix_backward.queries.cut.modes import Region
-from autofix_backward.queries.cut.trail import EXPORTING, FLAT, TO_NUMBER, WRAPPING, maker
+from autofix_backward.queries.cut.trail import EXPORTING, TO_NUMBER, WRAPPING, maker
 from autofix_backward.queries.places import Location, frames, locate
 from autofix_backward.queries.run import Run
 from autofix_backward.syntax.flow import reachable
@@ -49,7 +49,7 @@ class Revival:
         return bool(around) and all(x.statement_of(step) in self._freed.get(x, ()) for x in around)
 
     def _passes(self, step: Computation) -> bool:
-        keeps = step.site in self._edited or not (is_explicit(step) or step.operation in FLAT)
+        keeps = step.site in self._edited or not ends_the_graph(step)
         return keeps and (step.grad_enabled or self._is_freed(step))
 
     def objections(self, paths: Sequence[Run]) -> Iterator[Location]:

@@ -26,6 +26,7 @@ from autofix_backward.interpreter.starts.entry_points import MAIN
 from autofix_backward.queries import gaps
 from autofix_backward.queries.places import Location, locate, total_of
 from autofix_backward.queries.premises import assume, least
+from autofix_backward.queries.reuse import above
 from autofix_backward.queries.run import Run
 from autofix_backward.queries.triggers.runs import MOST_STORES, adds_entries
 
@@ -146,10 +147,7 @@ def _only_evaluates(
 
 def _is_a_result(run: Run, store: Store, idle: set[Node]) -> bool:
     """As opposed to a term that a rollout sums and never uses."""
-    derived = {store.node}
-    for node in run.trace.nodes:
-        if any(parent in derived for _, parent in node.parents):
-            derived.add(node)
+    derived = above({store.node}, run.trace.nodes) if store.node else set()
     loads = (x for x in run.trace.loads if getattr(x.value, "node", None) in derived)
     reads = {x.execution for x in loads if x.execution.syntax is not store.execution.syntax}
     # What a function returns is read by the statement that calls it.

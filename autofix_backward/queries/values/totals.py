@@ -10,11 +10,12 @@ from autofix_backward.facts.events import Store
 from autofix_backward.facts.executions import Execution
 from autofix_backward.facts.graph import Node
 from autofix_backward.queries.callers import CallSites
+from autofix_backward.queries.effects.waiting import calls_backward
 from autofix_backward.queries.history import Hop
 from autofix_backward.queries.places import Location, is_same, locate, total_of, walk
 from autofix_backward.queries.reuse import ReuseEvidence
 from autofix_backward.syntax.calls import callee, last_name, positional
-from autofix_backward.syntax.flow import flow_of, header, reachable
+from autofix_backward.syntax.flow import flow_of, reachable
 from autofix_backward.syntax.names import is_read, is_target, names_in
 from autofix_backward.syntax.nesting import nesting_of
 
@@ -92,8 +93,7 @@ class Readings:
                 following = self._parameter_reads(around, part)
             part = around
         if following is None:
-            is_backward = any(callee(x) == "backward" for x in header(statement))
-            if is_backward or statement in self._differentiated:
+            if calls_backward(statement) or statement in self._differentiated:
                 return
             match statement:
                 case ast.AugAssign(ast.Name(name), ast.Div(), by) if part is not by:

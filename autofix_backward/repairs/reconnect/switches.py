@@ -10,8 +10,8 @@ from autofix_backward.facts.executions import FOREVER
 from autofix_backward.facts.graph import Computation
 from autofix_backward.queries.cut import modes
 from autofix_backward.queries.cut.exports import is_export, refusals
-from autofix_backward.queries.cut.losses import Severed, is_explicit
-from autofix_backward.queries.cut.trail import FLAT, maker
+from autofix_backward.queries.cut.losses import Severed, ends_the_graph
+from autofix_backward.queries.cut.trail import maker
 from autofix_backward.queries.places import (
     Location,
     body_of,
@@ -101,7 +101,7 @@ def _unneeded(found: Severed, times: Sequence[int]) -> Obligation:
         *(each for each in run.trace.writes if each.leaf and is_freed(each)),
     ]
     users = [locate(each.execution, each.site) for each in relying]
-    users += refusals(run, [x.result for x in dark if not (is_explicit(x) or x.operation in FLAT)])
+    users += refusals(run, [x.result for x in dark if not ends_the_graph(x)])
     if not (_had_graphs(found) or is_one_cut(found)):
         return unproved("no part of the loss is a target that is meant to have no graph")
     return none_of(users, "does not need gradients to be off")
@@ -117,6 +117,4 @@ def _follows_a_cut(step: Computation) -> bool:
     """Its operands have no graph in either mode."""
     made = ((x, maker(x, step.time)) for x in step.operands if not getattr(x, "is_plain", False))
     live = [each for each, _ in step.lost]
-    return all(
-        x not in live and (not by or is_explicit(by) or by.operation in FLAT) for x, by in made
-    )
+    return all(x not in live and (not by or ends_the_graph(by)) for x, by in made)
